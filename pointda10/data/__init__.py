@@ -1,0 +1,1 @@
+"""Raw files to HDF5 splits. Nothing here imports torch."""

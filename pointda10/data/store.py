@@ -1,0 +1,249 @@
+"""The HDF5 splits under a root: `ROOT/<domain>/{train,test}.h5`."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+from filelock import FileLock, Timeout
+
+from pointda10.data.naming import BENCHMARK_DOMAINS, Provenance
+from pointda10.errors import PointDAError, unknown
+
+FORMAT_VERSION = 1
+SPLITS = ("train", "test")
+PointOrder = Literal["farthest", "random"]
+_RESERVED_NAMES = ("raw", "runs")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The items of one split. Item i was `(data[i] * scale[i] + centre[i]) @ frame[i].T`."""
+
+    data: np.ndarray  # (n, points, 3) float32, +Z up, mean at the origin, largest radius 1
+    label: np.ndarray  # (n,) indices into the domain's classes
+    id: Sequence[str]
+    centre: np.ndarray  # (n, 3) float64, +Z up, in the item's own units
+    scale: np.ndarray  # (n,) float64
+    frame: np.ndarray  # (n, 3, 3) int8, from +Z up to the released archive's axes
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The numeric columns, typed as they are stored."""
+        types = {"data": "<f4", "label": "<i8", "centre": "<f8", "scale": "<f8", "frame": "i1"}
+        return {
+            key: np.ascontiguousarray(getattr(self, key), type_) for key, type_ in types.items()
+        }
+
+    def content_hash(self, classes: Sequence[str]) -> str:
+        digest = hashlib.sha256(json.dumps([list(classes), list(self.id)]).encode())
+        for array in self.arrays().values():
+            digest.update(array)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class SplitFile:
+    """A stored split's attributes, and its columns on demand."""
+
+    path: Path
+    items: int
+    points: int
+    classes: tuple[str, ...]
+    provenance: Provenance
+    recipe: dict[str, Any]
+    point_order: PointOrder
+    content_hash: str
+
+    @classmethod
+    def open(cls, path: Path) -> "SplitFile":
+        with _reading(path) as file:
+            attrs = file.attrs
+            if "format_version" not in attrs:
+                raise PointDAError(
+                    f"{path} was not written by pointda10. Move it out of the root, then bring it "
+                    "in with `pointda10 add`."
+                )
+            if attrs["format_version"] > FORMAT_VERSION:
+                raise PointDAError(
+                    f"{path} has format version {attrs['format_version']}, and this release reads "
+                    f"up to {FORMAT_VERSION}. Upgrade pointda10."
+                )
+            return cls(
+                path=path,
+                items=file["data"].shape[0],
+                points=file["data"].shape[1],
+                classes=tuple(attrs["classes"]),
+                provenance=Provenance.model_validate_json(attrs["provenance"]),
+                recipe=json.loads(attrs["recipe"]),
+                point_order=attrs["point_order"],
+                content_hash=attrs["content_hash"],
+            )
+
+    def column(self, name: str) -> np.ndarray:
+        with _reading(self.path) as file:
+            return file[name].asstr()[:] if name == "id" else file[name][:]
+
+    def read(self) -> Split:
+        """Every column, checked against the recorded hash."""
+        columns = {
+            name: self.column(name) for name in ("data", "label", "centre", "scale", "frame")
+        }
+        split = Split(id=list(self.column("id")), **columns)
+        if split.content_hash(self.classes) != self.content_hash:
+            raise _damaged(self.path, "its content does not match its recorded hash")
+        return split
+
+
+def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Clouds (..., points, 3) in the unit ball as float32, with their centres and scales."""
+    points = np.asarray(points, np.float64)
+    centre = points.mean(axis=-2)
+    points = points - centre[..., None, :]
+    scale = np.sqrt(np.einsum("...i,...i->...", points, points).max(axis=-1))
+    points /= np.where(scale > 0, scale, 1)[..., None, None]
+    return points.astype(np.float32), centre, scale
+
+
+def domain_names(root: Path) -> list[str]:
+    """The domains under `root`: the benchmark's three first, in the paper's order."""
+    found = {path.parent.name for path in root.glob("[!.]*/*.h5") if path.stem in SPLITS}
+    benchmark = [name for name in BENCHMARK_DOMAINS if name in found]
+    return benchmark + sorted(found - {*benchmark, *_RESERVED_NAMES})
+
+
+def open_domain(root: Path, name: str) -> dict[str, SplitFile]:
+    """The splits that the domain has, by name."""
+    names = domain_names(root)
+    if not names:
+        raise PointDAError(
+            f"{root} holds no domain. Check the path, or fill it with `pointda10 build`, "
+            "`pointda10 import-release` or `pointda10 add`."
+        )
+    if name not in names:
+        raise unknown(f"domain in {root}:", name, names)
+    paths = {split: root / name / f"{split}.h5" for split in SPLITS}
+    return {split: SplitFile.open(path) for split, path in paths.items() if path.exists()}
+
+
+@contextmanager
+def writing(root: Path) -> Iterator[None]:
+    """Hold the root's write lock, and undo a replacement that a kill cut short."""
+    root.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(root / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise PointDAError(
+            f"Another pointda10 command is writing to {root}. Run this one when it has ended."
+        ) from None
+    try:
+        for old in root.glob(".old-*"):
+            folder = root / old.name.removeprefix(".old-")
+            if folder.exists():
+                shutil.rmtree(old)
+            else:
+                old.rename(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def check_destination(root: Path, name: str, provenance: Provenance) -> None:
+    """Refuse a domain that would mix the release, a rebuild and the demo in one root."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name) or name in _RESERVED_NAMES:
+        raise PointDAError(
+            f"{name!r} cannot name a domain. Use up to 64 letters, digits, '.', '_' and '-', "
+            f"and none of: {', '.join(_RESERVED_NAMES)}."
+        )
+    if provenance.origin == "own":
+        return
+    for other in set(domain_names(root)) - {name}:
+        origin = next(iter(open_domain(root, other).values())).provenance.origin
+        if origin not in ("own", provenance.origin):
+            raise PointDAError(
+                f"{root / other} belongs to the {origin} dataset, and {name} would belong to the "
+                f"{provenance.origin} one. Their scores do not compare: choose another --root."
+            )
+
+
+def write_domain(
+    root: Path,
+    name: str,
+    splits: Mapping[str, Split],
+    *,
+    classes: Sequence[str],
+    provenance: Provenance,
+    recipe: Mapping[str, Any],
+    point_order: PointOrder = "random",
+    overwrite: bool = False,
+) -> None:
+    """Store a domain's splits together or not at all. Call it inside `writing(root)`."""
+    check_destination(root, name, provenance)
+    folder, staging, old = root / name, root / f".new-{name}", root / f".old-{name}"
+    hashes = {key: split.content_hash(classes) for key, split in splits.items()}
+    if name in domain_names(root) and not overwrite:
+        stored = open_domain(root, name)
+        wanted = {key: (digest, provenance) for key, digest in hashes.items()}
+        if {key: (file.content_hash, file.provenance) for key, file in stored.items()} != wanted:
+            raise PointDAError(
+                f"{folder} already holds other data. Pass --overwrite to replace it, or choose "
+                "another --root."
+            )
+    if folder.exists() and {path.name for path in folder.iterdir()} - {"train.h5", "test.h5"}:
+        raise PointDAError(
+            f"{folder} holds files that pointda10 did not write. Move them, or choose another "
+            "--root."
+        )
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        for key, split in splits.items():
+            attributes = {
+                "format_version": FORMAT_VERSION,
+                "classes": list(classes),
+                "provenance": provenance.model_dump_json(),
+                "recipe": json.dumps(recipe, sort_keys=True),
+                "point_order": point_order,
+                "content_hash": hashes[key],
+            }
+            _write_split(staging / f"{key}.h5", split, attributes)
+        if folder.exists():
+            folder.rename(old)
+        staging.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _write_split(path: Path, split: Split, attributes: Mapping[str, Any]) -> None:
+    with h5py.File(path, "w") as file:
+        for key, array in split.arrays().items():
+            file[key] = array
+        file.create_dataset("id", data=list(split.id), dtype=h5py.string_dtype())
+        file.attrs.update(attributes)
+    with path.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[h5py.File]:
+    try:
+        # Splits never change in place, and HDF5's own locks fail on many cluster file systems.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, ValueError) as error:
+        raise _damaged(path, str(error)) from error
+
+
+def _damaged(path: Path, cause: str) -> PointDAError:
+    return PointDAError(
+        f"{path} is damaged: {cause}. Restore it from a copy, or make it again with --overwrite."
+    )

@@ -1,0 +1,16 @@
+"""Errors that a user can act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PointDAError(Exception):
+    """Bad input or a failed job. The message names the file, the cause and the next step."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> PointDAError:
+    """The error for a name that is not among `known`, with the likeliest correction."""
+    names = list(known)
+    close = get_close_matches(name.lower(), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return PointDAError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")

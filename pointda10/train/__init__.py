@@ -1,0 +1,1 @@
+"""HDF5 splits to run folders."""

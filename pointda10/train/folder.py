@@ -1,0 +1,146 @@
+"""The files of one run. Reading them needs neither torch nor the data root."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import BaseModel
+
+from pointda10.errors import PointDAError
+from pointda10.files import atomic, write_text
+from pointda10.train.settings import RunSettings
+
+FORMAT_VERSION = 1
+
+
+class _Versioned(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+
+
+class RunRecord(_Versioned, frozen=True):
+    """`settings.json`."""
+
+    settings: RunSettings
+    command: str  # repeats this run alone
+    environment: dict[str, str]  # pointda10, torch, numpy, python, device, threads
+
+
+class EpochLog(BaseModel, frozen=True):
+    """A line of `metrics.jsonl`. Nothing in it comes from a target label."""
+
+    epoch: int  # from 1, counted through all stages
+    stage: str
+    steps: int
+    seconds: float
+    losses: dict[str, float]
+    source_val: float | None  # percent; None without a validation split
+    information: float | None  # nats, on the target's training split; None if it has none
+
+
+class RunResult(BaseModel, frozen=True):
+    """`result.json`: the headline rule's choice. Written last, so it marks a finished run."""
+
+    selection: str
+    epoch: int
+    accuracy: float
+    class_mean_accuracy: float
+    n_test: int
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    """`evaluations.npz`: every epoch's answers on the target's test split."""
+
+    predictions: np.ndarray  # (epochs, n_test) indices into the run's classes
+    labels: np.ndarray  # (n_test,), added when training is over
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.pt"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure.txt"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "result.json").is_file()
+
+    def write_record(self, record: RunRecord) -> None:
+        write_text(self.path / "settings.json", record.model_dump_json(indent=2) + "\n")
+
+    def read_record(self) -> RunRecord:
+        path = self.path / "settings.json"
+        try:
+            text = path.read_bytes()
+            if (version := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
+                raise PointDAError(
+                    f"{path} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade pointda10."
+                )
+            return RunRecord.model_validate_json(text)
+        except (OSError, ValueError) as error:
+            raise self.damaged(path, error) from error
+
+    def write_log(self, epochs: Sequence[EpochLog]) -> None:
+        lines = "".join(epoch.model_dump_json() + "\n" for epoch in epochs)
+        write_text(self.path / "metrics.jsonl", lines)
+
+    def read_log(self) -> list[EpochLog]:
+        path = self.path / "metrics.jsonl"
+        try:
+            return [EpochLog.model_validate_json(line) for line in path.read_bytes().splitlines()]
+        except (OSError, ValueError) as error:
+            raise self.damaged(path, error) from error
+
+    def epochs_logged(self) -> int:
+        try:
+            return (self.path / "metrics.jsonl").read_bytes().count(b"\n")
+        except OSError:
+            return 0
+
+    def read_evaluations(self) -> Evaluations:
+        path = self.path / "evaluations.npz"
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return Evaluations(arrays["predictions"], arrays["labels"], arrays["ids"])
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
+            raise self.damaged(path, error) from error
+
+    def finish(self, evaluations: Evaluations, result: RunResult, classes: Sequence[str]) -> None:
+        with atomic(self.path / "evaluations.npz") as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **vars(evaluations))
+        table = io.StringIO()
+        names = [classes[index] for index in evaluations.predictions[result.epoch - 1]]
+        csv.writer(table, lineterminator="\n").writerows(
+            [("id", "prediction"), *zip(evaluations.ids, names, strict=True)]
+        )
+        write_text(self.path / "predictions.csv", table.getvalue())
+        self.failure.unlink(missing_ok=True)
+        write_text(self.path / "result.json", result.model_dump_json(indent=2) + "\n")
+
+    def damaged(self, path: Path, cause: Exception) -> PointDAError:
+        return PointDAError(
+            f"{path} cannot be read: {cause}\nRestore it, or delete {self.path} and run "
+            "`pointda10 bench` again."
+        )
+
+
+def find_runs(out: Path) -> list[RunFolder]:
+    """Every run at or below `out`, finished or not."""
+    records = sorted(out.rglob("settings.json"))
+    return [RunFolder(path.parent) for path in records if path.parent.name.startswith("seed")]
