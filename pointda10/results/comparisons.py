@@ -1,0 +1,118 @@
+"""Which entries may be compared with each other."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
+
+from pointda10.data.naming import BENCHMARK_DOMAINS, dataset_name
+from pointda10.results.entries import Conditions, Entry
+from pointda10.train.settings import DomainStamp
+
+Pair = tuple[str, str]
+_Content = tuple[str, str]  # a domain's name, and what it holds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Entries with the same conditions, in which each domain name stands for one content."""
+
+    conditions: Conditions
+    domains: Mapping[str, DomainStamp]
+    entries: Sequence[Entry]
+    has_namesake: bool = False  # another comparison differs only in what a title leaves out
+
+    @cached_property
+    def dataset(self) -> str:
+        return dataset_name(domain.provenance for domain in self.domains.values())
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of the conditions and the data."""
+        held = [vars(self.conditions), sorted(map(_content, self.domains.values()))]
+        return hashlib.sha256(json.dumps(held).encode()).hexdigest()[:8]
+
+    @property
+    def synthetic(self) -> bool:
+        return any(domain.provenance.origin == "synthetic" for domain in self.domains.values())
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether an average needs all six pairs of the benchmark's domains."""
+        return all(
+            name in BENCHMARK_DOMAINS
+            and (domain.provenance.origin != "own" or "train" in domain.hashes)
+            for name, domain in self.domains.items()
+        )
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Those that have an entry."""
+        return sorted_pairs({entry.pair for entry in self.entries})
+
+    @property
+    def has_average(self) -> bool:
+        if self.is_benchmark:
+            return set(self.pairs) == set(permutations(BENCHMARK_DOMAINS, 2))
+        return len(self.pairs) > 1
+
+
+def sorted_pairs(pairs: Iterable[Pair]) -> list[Pair]:
+    """In the paper's order, then by name."""
+    place = {name: index for index, name in enumerate(BENCHMARK_DOMAINS)}
+    return sorted(pairs, key=lambda pair: [(place.get(name, len(place)), name) for name in pair])
+
+
+def comparisons(entries: Iterable[Entry]) -> list[Comparison]:
+    groups = defaultdict(list)
+    for entry in entries:
+        origins = frozenset({entry.source.provenance.origin, entry.target.provenance.origin})
+        groups[origins, entry.conditions].append(entry)
+    found = [
+        Comparison(
+            members[0].conditions,
+            {domain.name: domain for entry in members for domain in (entry.source, entry.target)},
+            members,
+        )
+        for group in groups.values()
+        for members in _consistent_sets(group)
+    ]
+    found.sort(key=lambda one: (one.conditions.external, one.dataset, one.conditions, one.id))
+    titles = Counter(map(_title, found))
+    return [replace(one, has_namesake=titles[_title(one)] > 1) for one in found]
+
+
+def _title(comparison: Comparison) -> tuple[object, ...]:
+    conditions = replace(comparison.conditions, protocol_values="", classes=())
+    return comparison.dataset, conditions, len(comparison.conditions.classes)
+
+
+def _content(domain: DomainStamp) -> _Content:
+    return domain.name, repr((domain.provenance, sorted(domain.hashes.items())))
+
+
+def _consistent_sets(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Sets of pairs that are linked by shared domains and agree on what each domain holds.
+
+    A pair can be in several: ModelNet to ShapeNet completes the tables of both ScanNet crops.
+    """
+    links: defaultdict[tuple[_Content, _Content], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        links[_content(entry.source), _content(entry.target)].append(entry)
+    ordered = sorted(links)
+    placed = set()
+    for start in ordered:
+        if start in placed:
+            continue
+        contents, size = dict(start), 0
+        while size < len(contents):
+            size = len(contents)
+            for link in ordered:
+                if {contents[name] == held for name, held in link if name in contents} == {True}:
+                    contents.update(link)
+        members = [link for link in ordered if set(link) <= contents.items()]
+        placed.update(members)
+        yield [entry for link in members for entry in links[link]]

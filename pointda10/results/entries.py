@@ -1,0 +1,137 @@
+"""One scored entry: a finished run, with every selection rule applied to its stored answers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from pointda10.data.naming import dataset_name
+from pointda10.metrics import Scores
+from pointda10.train.folder import Evaluations, RunFolder
+from pointda10.train.selection import LABEL_FREE_RULES, last_stage, select_epoch
+from pointda10.train.settings import DomainStamp
+
+ORACLE = "oracle"
+RULES = (*LABEL_FREE_RULES, ORACLE)
+BASELINE = "source-only"
+Kind = Literal["reproduced", "bound", "external"]
+
+
+@dataclass(frozen=True, order=True)
+class Conditions:
+    """What entries must share, beside their data, to stand in one table."""
+
+    external: bool
+    protocol: str  # with its overrides
+    backbone: str
+    precision: str
+    classes: tuple[str, ...]  # sorted, since domains may list one set in different orders
+    selection: str  # the headline rule
+    protocol_values: str  # JSON
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The epoch that a rule chose, and its scores over the sorted classes."""
+
+    epoch: int | None
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Entry:
+    conditions: Conditions
+    method: str  # with its changed options
+    code_hashes: tuple[tuple[str, str], ...]
+    kind: Kind
+    source: DomainStamp
+    target: DomainStamp
+    seed: int
+    choices: Mapping[str, Choice]  # by rule
+    curve: np.ndarray  # target test accuracy by epoch; empty for an external entry
+    options: str  # JSON
+    command: str
+    environment: Mapping[str, str]
+    name: str  # the same for all copies, wherever they are kept
+    path: Path
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.source.name, self.target.name
+
+    @property
+    def dataset(self) -> str:
+        return dataset_name([self.source.provenance, self.target.provenance])
+
+    def agrees_with(self, copy: "Entry") -> bool:
+        return np.array_equal(self.curve, copy.curve) and _answers(self) == _answers(copy)
+
+
+def _answers(entry: Entry) -> dict[str, tuple[int | None, bytes]]:
+    return {
+        rule: (choice.epoch, choice.scores.confusion.tobytes())
+        for rule, choice in entry.choices.items()
+    }
+
+
+def sorted_scores(scores: Scores, classes: Sequence[str]) -> Scores:
+    order = sorted(range(len(classes)), key=classes.__getitem__)
+    return Scores(scores.confusion[order][:, order])
+
+
+def read_run(folder: RunFolder) -> Entry:
+    record, log, evaluations = folder.read_record(), folder.read_log(), folder.read_evaluations()
+    settings = record.settings
+    if [epoch.epoch for epoch in log] != list(range(1, max(len(log), 1) + 1)):
+        raise folder.damaged(folder.path / "metrics.jsonl", ValueError("epochs are missing"))
+    if not _fits(evaluations, len(log), len(settings.classes)):
+        cause = ValueError("it does not fit the epochs in metrics.jsonl or the run's classes")
+        raise folder.damaged(folder.path / "evaluations.npz", cause)
+
+    predictions = evaluations.predictions
+    # In the predictions' own narrow type, the comparison is several times faster.
+    right = predictions == evaluations.labels.astype(predictions.dtype)
+    curve = 100 * np.bitwise_count(np.packbits(right, axis=1)).sum(axis=1) / right.shape[1]
+    epochs = {rule: select_epoch(rule, log) for rule in LABEL_FREE_RULES}
+    first = last_stage(log)[0].epoch
+    epochs[ORACLE] = first + int(curve[first - 1 :].argmax())
+
+    def choice(epoch: int) -> Choice:
+        scores = Scores.of(predictions[epoch - 1], evaluations.labels, len(settings.classes))
+        return Choice(epoch, sorted_scores(scores, settings.classes))
+
+    return Entry(
+        conditions=Conditions(
+            external=False,
+            protocol=settings.protocol_label,
+            backbone=settings.backbone,
+            precision=settings.precision,
+            classes=tuple(sorted(settings.classes)),
+            selection=settings.protocol.selection,
+            protocol_values=settings.protocol.model_dump_json(exclude={"backbone"}),
+        ),
+        method=settings.method_label,
+        code_hashes=tuple(sorted(settings.code_hashes.items())),
+        kind="bound" if settings.uses_target_labels else "reproduced",
+        source=settings.source,
+        target=settings.target,
+        seed=settings.seed,
+        choices={rule: choice(epoch) for rule, epoch in epochs.items() if epoch is not None},
+        curve=curve,
+        options=json.dumps(settings.options, sort_keys=True),
+        command=record.command,
+        environment=record.environment,
+        name=settings.relative_path().as_posix(),
+        path=folder.path,
+    )
+
+
+def _fits(evaluations: Evaluations, epochs: int, classes: int) -> bool:
+    predictions, labels = evaluations.predictions, evaluations.labels
+    return predictions.shape == (epochs, *labels.shape) and all(
+        array.size and array.dtype.kind in "iu" and array.min() >= 0 and array.max() < classes
+        for array in (predictions, labels)
+    )

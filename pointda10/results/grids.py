@@ -1,0 +1,207 @@
+"""Tables as words and rounded figures: what the terminal, Markdown, LaTeX and HTML all show."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from pointda10.data.naming import BENCHMARK_DOMAINS
+from pointda10.results.comparisons import Comparison, Pair
+from pointda10.results.entries import BASELINE, ORACLE
+from pointda10.results.statistics import Summary
+from pointda10.results.tables import Cell, Row, Table
+
+_LETTERS = dict(zip(BENCHMARK_DOMAINS, ("M", "S", "S*"), strict=True))
+_RULE_WORDS = {
+    "last": "last (the last epoch)",
+    "source-val": "source-val (best epoch on source validation)",
+    "information": "information (best label-free target score)",
+    ORACLE: "ORACLE (best epoch on the target's test labels)",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    text: str = "–"
+    spread: str = ""
+    value: float | None = None  # to sort by
+
+    def __str__(self) -> str:
+        return f"{self.text} ± {self.spread}" if self.spread else self.text
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    figures: Sequence[Figure]
+    rank: int | None = None
+    bound: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str  # what is measured
+    facts: Sequence[str]  # on what, and how
+    columns: Sequence[str]
+    lines: Sequence[Line]
+    notes: Sequence[str]
+
+    @property
+    def ranked(self) -> bool:
+        return any(line.rank for line in self.lines)
+
+
+def printable(text: str) -> str:
+    """Line breaks and control codes in a user's names would break a table or a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def pair_label(pair: Pair, *, letters: bool) -> str:
+    return "→".join(_LETTERS[name] if letters else name for name in pair)
+
+
+def pair_labels(comparison: Comparison) -> dict[Pair, str]:
+    return {pair: pair_label(pair, letters=comparison.is_benchmark) for pair in comparison.pairs}
+
+
+def row_label(row: Row) -> str:
+    return row.method if row.kind == "reproduced" else f"{row.method} ({row.kind})"
+
+
+def facts(table: Table) -> list[str]:
+    comparison, conditions = table.comparison, table.comparison.conditions
+    warning = " (SYNTHETIC data, not the benchmark)" if comparison.synthetic else ""
+    found = [
+        f"Dataset: {comparison.dataset}{warning}, {len(conditions.classes)} classes",
+        f"Protocol: {conditions.protocol}",
+        f"Backbone: {conditions.backbone}",
+        f"Selection: {_RULE_WORDS.get(table.rule, table.rule)}",
+    ]
+    if conditions.precision not in ("float32", ""):
+        found.append(f"Precision: {conditions.precision}")
+    if comparison.has_namesake:
+        found.append(f"Table: {comparison.id}")
+    return found
+
+
+def accuracy_grid(table: Table) -> Grid:
+    """The leaderboard proper: each pair, then what sums a row up."""
+    overall = [cell for row in table.rows if (cell := table.overall(row))]
+    extras: dict[str, Callable[[Cell], Figure]] = {}
+    legend = ["Mean ± sample standard deviation over n seeds."]
+    if overall:
+        extras["Class mean"] = lambda cell: _spread(cell.class_mean)
+    if any(cell.difference for cell in overall):
+        extras["Gain"] = lambda cell: _gain(cell.difference)
+        legend.append(f"Gain: paired difference from {BASELINE} ± its 95% interval.")
+    lines = []
+    for row in table.rows:
+        cell = table.overall(row)
+        figures = _figures(table, row, lambda cell: _spread(cell.accuracy))
+        figures += [show(cell) if cell else Figure() for show in extras.values()]
+        figures.append(_seeds(cell.accuracy for cell in row.cells.values() if row.entries))
+        lines.append(Line(row_label(row), figures, row.rank, row.kind == "bound"))
+    columns = [*_columns(table), *extras, "n"]
+    notes = [*legend, *_notes(table)]
+    return Grid(_title(table, "Accuracy (%)"), facts(table), columns, lines, notes)
+
+
+def class_mean_grid(table: Table) -> Grid:
+    lines = [
+        Line(
+            row_label(row),
+            _figures(table, row, lambda cell: _spread(cell.class_mean)),
+            bound=row.kind == "bound",
+        )
+        for row in table.rows
+    ]
+    notes = ["Mean ± sample standard deviation over seeds. Each class with test items counts once."]
+    return Grid(
+        _title(table, "Class-mean accuracy (%)"), facts(table), _columns(table), lines, notes
+    )
+
+
+def gain_grid(table: Table) -> Grid:
+    lines = [
+        Line(
+            row_label(row),
+            [*_figures(table, row, lambda cell: _gain(cell.difference)), _seeds(gains)],
+            bound=row.kind == "bound",
+        )
+        for row in table.rows
+        if (gains := [cell.difference for cell in row.cells.values() if cell.difference])
+    ]
+    notes = ["Mean difference in accuracy on n shared seeds ± its 95% interval (Student's t)."]
+    title = _title(table, f"Gain over {BASELINE} (points)")
+    return Grid(title, facts(table), [*_columns(table), "n"], lines, notes)
+
+
+def all_grids(table: Table) -> list[Grid]:
+    grids = (accuracy_grid(table), class_mean_grid(table), gain_grid(table))
+    return [grid for grid in grids if grid.lines]
+
+
+def _title(table: Table, measure: str) -> str:
+    marks = ["External"] if table.comparison.conditions.external else []
+    return ": ".join([*marks, *(["Oracle"] if table.rule == ORACLE else []), measure])
+
+
+def _columns(table: Table) -> list[str]:
+    comparison = table.comparison
+    return [*pair_labels(comparison).values(), *(["Avg"] if comparison.has_average else [])]
+
+
+def _figures(table: Table, row: Row, show: Callable[[Cell], Figure]) -> list[Figure]:
+    cells = [row.cells.get(pair) for pair in table.comparison.pairs]
+    if table.comparison.has_average:
+        cells.append(row.average)
+    return [show(cell) if cell else Figure() for cell in cells]
+
+
+def _spread(summary: Summary) -> Figure:
+    spread = "" if summary.std is None else f"{summary.std:.1f}"
+    return Figure(f"{summary.mean:.1f}", spread, summary.mean)
+
+
+def _gain(summary: Summary | None) -> Figure:
+    if summary is None:
+        return Figure()
+    margin = summary.margin
+    return Figure(f"{summary.mean:+z.1f}", "" if margin is None else f"{margin:.1f}", summary.mean)
+
+
+def _seeds(summaries: Iterable[Summary]) -> Figure:
+    counts = sorted({summary.n for summary in summaries})
+    if not counts:
+        return Figure()
+    return Figure(f"{counts[0]}–{counts[-1]}" if counts[1:] else str(counts[0]), value=counts[0])
+
+
+def _notes(table: Table) -> list[str]:
+    comparison, conditions = table.comparison, table.comparison.conditions
+    notes = []
+    if table.rule == ORACLE:
+        notes.append("The epoch was chosen with the test labels, so these scores are optimistic.")
+    if conditions.external:
+        notes.append("Made elsewhere and only scored here, so nothing else about them is checked.")
+    if comparison.is_benchmark:
+        letters = [f"{_LETTERS[name]} = {name}" for name in _LETTERS if name in comparison.domains]
+        notes.append(", ".join(letters) + ".")
+    if comparison.is_benchmark and not comparison.has_average:
+        notes.append(f"No average: only {len(comparison.pairs)} of the 6 pairs can be shown.")
+    elif comparison.has_average and not comparison.is_benchmark:
+        notes.append(f"Avg covers the {len(comparison.pairs)} pairs shown, and no other.")
+    if comparison.has_average and not all(row.average for row in table.rows):
+        notes.append("A row that lacks a pair has no average and no rank.")
+    notes.append("Bounds use target labels and are not ranked.")
+
+    budget = json.loads(conditions.protocol_values).get("epochs")
+    for row in table.rows:
+        epochs = max((len(entry.curve) for entry in row.entries), default=0)
+        if epochs and epochs > budget:
+            notes.append(f"{row.method} trains for {epochs} epochs; the protocol gives {budget}.")
+    versions = sorted({entry.environment.get("pointda10", "?") for entry in comparison.entries})
+    if len(versions) > 1:
+        notes.append(f"Runs come from several versions of pointda10: {', '.join(versions)}.")
+    if comparison.has_namesake:
+        notes.append("Tables with the same heading differ in data, classes or protocol values.")
+    return notes
