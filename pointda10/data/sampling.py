@@ -1,0 +1,119 @@
+"""Clouds from surfaces and from other clouds. Each item draws from its own seeded generator."""
+
+import hashlib
+
+import numpy as np
+from numba import njit, uint64
+
+from pointda10.data.farthest import farthest_points
+from pointda10.data.meshes.mesh import Mesh, invalid
+from pointda10.errors import PointDAError
+
+MAX_POINTS = 65_536
+# PointNet's authors thinned 10,000 or more surface points to 2048.
+_CANDIDATES_PER_POINT = 5
+_LEAST_CANDIDATES = 10_000
+
+
+def check_point_count(points: int) -> None:
+    if not 1 <= points <= MAX_POINTS:
+        raise PointDAError(f"--points must be from 1 to {MAX_POINTS:,}, not {points:,}.")
+
+
+def item_generator(item_id: str, seed: int = 0) -> np.random.Generator:
+    """Random numbers that depend on nothing but the item and the seed."""
+    digest = hashlib.sha256(f"{seed}:{item_id}".encode(errors="surrogateescape")).digest()
+    return np.random.default_rng(int.from_bytes(digest[:16]))
+
+
+def sample_surface(mesh: Mesh, count: int, generator: np.random.Generator) -> np.ndarray:
+    """(count, 3) points, uniform by area. A triangle that is stored twice counts once."""
+    if not len(mesh.triangles):
+        raise invalid(mesh.name, "it has no faces")
+    areas = _cumulative_areas(mesh.vertices, mesh.triangles)
+    if not 0 < areas[-1] < np.inf:
+        raise invalid(mesh.name, f"its surface area is {'zero' if areas[-1] == 0 else 'too large'}")
+    draws = generator.random((3, count))
+    return _place(mesh.vertices, mesh.triangles, areas, draws)
+
+
+def sample_evenly(mesh: Mesh, count: int, generator: np.random.Generator) -> np.ndarray:
+    """(count, 3) surface points in farthest-point order, so that every prefix is even too."""
+    candidate_count = max(_LEAST_CANDIDATES, _CANDIDATES_PER_POINT * count)
+    candidates = sample_surface(mesh, candidate_count, generator)
+    return candidates[farthest_points(candidates, count)]
+
+
+def draw_points(cloud: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """`count` of the cloud's points in random order, with repeats only if it has fewer."""
+    return cloud[generator.choice(len(cloud), count, replace=len(cloud) < count)]
+
+
+@njit(cache=True)
+def _cumulative_areas(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """Running sums of twice the area. Twins are known by a 64-bit hash of their corners' places."""
+    places = np.empty(len(vertices), np.uint64)
+    for i in range(len(vertices)):
+        key = uint64(0)
+        for axis in range(3):
+            key = _mix(key ^ np.float64(vertices[i, axis] + 0.0).view(np.uint64))  # -0.0 is 0.0
+        places[i] = key
+    slots = 2
+    while slots < 2 * len(triangles):
+        slots *= 2
+    seen, mask = np.zeros(slots, np.uint64), uint64(slots - 1)
+    areas, total = np.empty(len(triangles)), 0.0
+    for i in range(len(triangles)):
+        a, b, c = triangles[i, 0], triangles[i, 1], triangles[i, 2]
+        key = places[a] + places[b] + places[c]
+        slot = key & mask
+        while seen[slot] and seen[slot] != key:
+            slot = (slot + uint64(1)) & mask
+        if not seen[slot]:
+            seen[slot] = key
+            ux, uy, uz = _edge(vertices, a, b)
+            vx, vy, vz = _edge(vertices, a, c)
+            x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+            total += np.sqrt(x * x + y * y + z * z)
+        areas[i] = total
+    return areas
+
+
+@njit(cache=True)
+def _place(
+    vertices: np.ndarray, triangles: np.ndarray, areas: np.ndarray, draws: np.ndarray
+) -> np.ndarray:
+    points = np.empty((draws.shape[1], 3))
+    # All the binary searches advance together: no branch to mispredict, no load to wait for.
+    found, span = np.zeros(len(points), np.uint64), len(areas)
+    targets = draws[0] * areas[-1]
+    while span > 1:
+        half = uint64(span // 2)
+        for i in range(len(points)):
+            found[i] += half * uint64(areas[found[i] + half - uint64(1)] <= targets[i])
+        span -= span // 2
+    for i in range(len(points)):
+        a, b, c = triangles[found[i], 0], triangles[found[i], 1], triangles[found[i], 2]
+        low, high = min(draws[1, i], draws[2, i]), max(draws[1, i], draws[2, i])
+        u, v = _edge(vertices, a, b), _edge(vertices, a, c)
+        for axis in range(3):
+            points[i, axis] = vertices[a, axis] + low * u[axis] + (high - low) * v[axis]
+    return points
+
+
+@njit(cache=True, _nrt=False, forceinline=True)
+def _edge(vertices: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
+    return (
+        vertices[b, 0] - vertices[a, 0],
+        vertices[b, 1] - vertices[a, 1],
+        vertices[b, 2] - vertices[a, 2],
+    )
+
+
+@njit(cache=True)
+def _mix(key: np.uint64) -> np.uint64:
+    """SplitMix64."""
+    key += uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return key ^ (key >> uint64(31))
