@@ -1,6 +1,7 @@
 """Commands that turn run folders into tables."""
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,8 @@ from pointda10.cli.options import Root
 
 if TYPE_CHECKING:
     from pointda10.results.leaderboard import Leaderboard
+    from pointda10.results.report import Report
+    from pointda10.results.tables import Table
 
 commands = typer.Typer()
 
@@ -29,15 +32,100 @@ def leaderboard(folders: Folders = None, out: Out = None, root: Root = None) -> 
     print_leaderboard(leaderboard(folders, out, root=root))
 
 
+@commands.command()
+def report(
+    folders: Folders = None,
+    out: Out = None,
+    method: Annotated[
+        list[str] | None,
+        Option(help="Plot this method's confusion and features (repeatable). Default: the leader."),
+    ] = None,
+    root: Root = None,
+) -> None:
+    """Write a self-contained report.html, and its plots as PDF and PNG."""
+    from pointda10.results.report import report
+
+    print_report(report(folders, out, methods=method or (), root=root))
+
+
+@commands.command()
+def score(
+    predictions: Annotated[
+        Path,
+        Argument(help="A CSV with columns id and prediction (class names, or numbers from 0)."),
+    ],
+    method: Annotated[str, Option(help="The entry's name in the tables.")],
+    source: Annotated[str, Option(help="The domain that was trained on.")],
+    target: Annotated[str, Option(help="The domain whose test split was predicted.")],
+    seed: Annotated[int, Option(min=0, help="Tells repeats of one method apart.")] = 0,
+    classes: Annotated[
+        str | None, Option(help="Score only these classes, numbered in this order: a,b,c.")
+    ] = None,
+    protocol: Annotated[str | None, Option(help="The protocol that you claim.")] = None,
+    backbone: Annotated[str | None, Option(help="The backbone that you claim.")] = None,
+    selection: Annotated[
+        str | None,
+        Option(help="The rule that you claim: last, source-val, information or oracle."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="The run folder to enter it in. Default: ROOT/runs.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace other predictions entered under these options.")
+    ] = False,
+    root: Root = None,
+) -> None:
+    """Score predictions made elsewhere, and enter them in the leaderboard as external."""
+    from pointda10.results.score import score
+
+    scored = score(
+        predictions,
+        method=method,
+        source=source,
+        target=target,
+        seed=seed,
+        classes=[name.strip() for name in classes.split(",")] if classes else None,
+        protocol=protocol,
+        backbone=backbone,
+        selection=selection,
+        out=out,
+        overwrite=overwrite,
+        root=root,
+    )
+    scores, standings = scored.scores, scored.board.standings
+    typer.echo(
+        f"Accuracy {scores.accuracy:.2f}%, class-mean accuracy {scores.class_mean_accuracy:.2f}%, "
+        f"on {scores.confusion.sum()} test items."
+    )
+    _print_tables(
+        table
+        for table in standings.headline + standings.oracle
+        if any(entry.path == scored.path for entry in table.comparison.entries)
+    )
+    typer.echo(f"Entry: {scored.path}")
+    typer.echo(f"Tables: {scored.board.files[0].parent}")
+
+
 def print_leaderboard(board: "Leaderboard") -> None:
     """The headline tables, any notes, and where the files are."""
-    from pointda10.results.grids import accuracy_grid
-    from pointda10.results.terminal import to_text
-
-    width = shutil.get_terminal_size().columns
-    for table in board.standings.headline:
-        typer.echo(f"\n{to_text(accuracy_grid(table), width)}\n")
+    _print_tables(board.standings.headline)
     for note in board.notes:
         typer.echo(note)
     typer.echo(f"Leaderboard: {board.files[0]}")
     typer.echo("Beside it: results.csv, Markdown, LaTeX, other selection rules and class scores.")
+
+
+def print_report(written: "Report") -> None:
+    for note in written.notes:
+        typer.echo(note)
+    typer.echo(f"Report: {written.path}")
+    if written.figures:
+        typer.echo(f"Figures: {written.figures[0].parent}")
+
+
+def _print_tables(tables: Iterable["Table"]) -> None:
+    from pointda10.results.grids import accuracy_grid
+    from pointda10.results.terminal import to_text
+
+    for table in tables:
+        typer.echo(f"\n{to_text(accuracy_grid(table), shutil.get_terminal_size().columns)}\n")

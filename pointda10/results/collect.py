@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from pointda10.errors import PointDAError
 from pointda10.results import external
 from pointda10.results.entries import Entry, read_run
+from pointda10.results.parallel import spread
 from pointda10.roots import PathLike, resolve_root
 from pointda10.train.folder import RunFolder, find_runs
 
@@ -30,12 +30,9 @@ class Collection:
                 + (f", of which {failed} failed." if failed else ".")
             )
         for kept, other in self.conflicts:
-            where = f"{kept.path} counts, and {other.path} does not"
-            notes.append(
-                f"Two copies of one run disagree: {where}."
-                if with_paths
-                else f"Two copies of {kept.name} disagree. The first one found counts."
-            )
+            run = f"{kept.method}, {' to '.join(kept.pair)}, seed {kept.seed}"
+            first, second = (kept.path, other.path) if with_paths else ("the first", "the second")
+            notes.append(f"Copies of one run disagree ({run}): {first} counts, and not {second}.")
         return notes
 
 
@@ -61,8 +58,7 @@ def collect(folders: Sequence[Path]) -> Collection:
         for run in runs:
             (finished if run.finished else unfinished).append(run)
         stored += records
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:  # zlib releases the GIL
-        found = [*pool.map(read_run, finished), *map(external.read_external, stored)]
+    found = [*spread(read_run, finished, per_worker=200), *map(external.read_external, stored)]
     if not found:
         raise PointDAError(
             f"No run in {', '.join(map(str, folders))} has finished. Run the same "

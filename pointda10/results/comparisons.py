@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
 
 from pointda10.data.naming import BENCHMARK_DOMAINS, dataset_name
 from pointda10.results.entries import Conditions, Entry
 from pointda10.train.settings import DomainStamp
 
 Pair = tuple[str, str]
+BENCHMARK_PAIRS = [(a, b) for a in BENCHMARK_DOMAINS for b in BENCHMARK_DOMAINS if a != b]
 _Content = tuple[str, str]  # a domain's name, and what it holds
 
 
@@ -56,7 +56,7 @@ class Comparison:
     @property
     def has_average(self) -> bool:
         if self.is_benchmark:
-            return set(self.pairs) == set(permutations(BENCHMARK_DOMAINS, 2))
+            return self.pairs == BENCHMARK_PAIRS
         return len(self.pairs) > 1
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 
 from pointda10.results.comparisons import Pair, sorted_pairs
 from pointda10.results.entries import ORACLE, Entry
-from pointda10.results.statistics import Summary
 from pointda10.results.tables import Cell, Row, Table
 
 _TABLE_COLUMNS = ("table", "dataset", "protocol", "backbone", "selection", "method", "kind")
@@ -96,14 +95,15 @@ def classes_frame(tables: Sequence[Table]) -> pd.DataFrame:
     """A row for each method, pair and class that has test items."""
     records = []
     for table, row, pair, names in _method_pairs(tables):
-        seeds = {
-            seed: scores.class_accuracies.tolist() for seed, scores in row.scores[pair].items()
-        }
-        counts = (row.pooled(pair).confusion.sum(axis=1) // len(seeds)).tolist()
-        for index, name in enumerate(table.comparison.conditions.classes):
-            if counts[index]:
-                one = Summary.of({seed: values[index] for seed, values in seeds.items()})
-                records.append((*names, name, counts[index], one.mean, one.std, one.n))
+        classes, counts = (
+            table.comparison.conditions.classes,
+            row.pooled(pair).confusion.sum(axis=1),
+        )
+        records += [
+            (*names, name, count // one.n, one.mean, one.std, one.n)
+            for name, count, one in zip(classes, counts, row.class_accuracies(pair), strict=True)
+            if one
+        ]
     columns = [*_TABLE_COLUMNS, "source", "target", "class", "n_test", *_MAIN]
     return pd.DataFrame(records, columns=columns).astype({"std": "float64"})
 

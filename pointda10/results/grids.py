@@ -1,7 +1,7 @@
 """Tables as words and rounded figures: what the terminal, Markdown, LaTeX and HTML all show."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from pointda10.data.naming import BENCHMARK_DOMAINS
@@ -61,6 +61,10 @@ def pair_label(pair: Pair, *, letters: bool) -> str:
 
 def pair_labels(comparison: Comparison) -> dict[Pair, str]:
     return {pair: pair_label(pair, letters=comparison.is_benchmark) for pair in comparison.pairs}
+
+
+def letters_note(domains: Container[str] = BENCHMARK_DOMAINS) -> str:
+    return ", ".join(f"{_LETTERS[name]} = {name}" for name in _LETTERS if name in domains) + "."
 
 
 def row_label(row: Row) -> str:
@@ -135,6 +139,20 @@ def gain_grid(table: Table) -> Grid:
     return Grid(title, facts(table), [*_columns(table), "n"], lines, notes)
 
 
+def class_grid(table: Table, pair: Pair) -> Grid:
+    lines = [
+        Line(
+            row_label(row),
+            [_spread(one) if one else Figure() for one in row.class_accuracies(pair)],
+            bound=row.kind == "bound",
+        )
+        for row in table.rows
+        if row.entries and pair in row.cells
+    ]
+    title = _title(table, f"{pair_labels(table.comparison)[pair]}: accuracy by class (%)")
+    return Grid(title, facts(table), table.comparison.conditions.classes, lines, [])
+
+
 def all_grids(table: Table) -> list[Grid]:
     grids = (accuracy_grid(table), class_mean_grid(table), gain_grid(table))
     return [grid for grid in grids if grid.lines]
@@ -184,8 +202,7 @@ def _notes(table: Table) -> list[str]:
     if conditions.external:
         notes.append("Made elsewhere and only scored here, so nothing else about them is checked.")
     if comparison.is_benchmark:
-        letters = [f"{_LETTERS[name]} = {name}" for name in _LETTERS if name in comparison.domains]
-        notes.append(", ".join(letters) + ".")
+        notes.append(letters_note(comparison.domains))
     if comparison.is_benchmark and not comparison.has_average:
         notes.append(f"No average: only {len(comparison.pairs)} of the 6 pairs can be shown.")
     elif comparison.has_average and not comparison.is_benchmark:

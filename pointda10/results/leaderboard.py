@@ -16,6 +16,7 @@ from pointda10.results.comparisons import comparisons
 from pointda10.results.entries import ORACLE, RULES
 from pointda10.results.formats import to_csv, to_latex, to_markdown
 from pointda10.results.grids import all_grids
+from pointda10.results.published import published_frame, published_grids
 from pointda10.results.tables import Table, build_table
 from pointda10.roots import PathLike
 
@@ -77,6 +78,9 @@ def leaderboard(
             texts[f"{stem}.csv"] = to_csv(data[stem])
             texts[f"{stem}.md"] = to_markdown(grids, left_out)
             texts[f"{stem}.tex"] = to_latex(grids)
+        texts["published.csv"] = to_csv(published_frame())
+        texts["published.md"] = to_markdown(published_grids())
+        texts["published.tex"] = to_latex(published_grids())
         texts["results.csv"] = to_csv(results)
         texts["classes.csv"] = to_csv(frames.classes_frame(standings.headline))
         texts["confusion.csv"] = to_csv(frames.confusion_frame(standings.headline))

@@ -1,6 +1,7 @@
 """The figures of one comparison under one selection rule."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +38,19 @@ class Row:
         """The seeds' answers counted together."""
         return Scores(np.sum([scores.confusion for scores in self.scores[pair].values()], axis=0))
 
+    def shares(self, pair: Pair) -> np.ndarray:
+        """The pooled confusion in percent of each true class."""
+        confusion = self.pooled(pair).confusion
+        return 100 * confusion / confusion.sum(axis=1, keepdims=True).clip(1)
+
+    def class_accuracies(self, pair: Pair) -> list[Summary | None]:
+        """None for a class with no test item."""
+        seeds = {seed: one.class_accuracies.tolist() for seed, one in self.scores[pair].items()}
+        return [
+            None if math.isnan(values[0]) else Summary.of(dict(zip(seeds, values, strict=True)))
+            for values in zip(*seeds.values(), strict=True)
+        ]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -70,7 +84,7 @@ def build_table(comparison: Comparison, rule: str) -> Table:
             scores[entry.pair][entry.seed] = entry.choices[rule].scores
         # A user's backbone has a code hash too, and the baseline must have the same one.
         fitting = [row for row in baselines if set(row.entries[0].code_hashes) <= set(code)]
-        label = f"{method}@{code_digest(code)}" if code and namesakes[method] > 1 else method
+        label = f"{method}@{_code_digest(code)}" if code and namesakes[method] > 1 else method
         baseline = fitting[-1] if fitting else None
         rows.append(_row(comparison, label, kind, entries, dict(scores), baseline))
         if (method, kind) == (BASELINE, "reproduced") and "method" not in dict(code):
@@ -81,7 +95,7 @@ def build_table(comparison: Comparison, rule: str) -> Table:
     return _ranked(Table(comparison, rule, rows))
 
 
-def code_digest(code_hashes: Sequence[tuple[str, str]]) -> str:
+def _code_digest(code_hashes: Sequence[tuple[str, str]]) -> str:
     """The start of the one file's hash, or of a hash of both."""
     hashes = [digest for _, digest in code_hashes]
     joined = "".join(hashes)

@@ -15,6 +15,15 @@ from pointda10.train.settings import DomainStamp, RunSettings
 PAIRS = list(permutations(BENCHMARK_DOMAINS, 2))
 CLASSES = ("bed", "chair", "lamp")
 LABELS = np.repeat([1, 0, 2], [50, 30, 20])
+# Names that mean something to a spreadsheet, a browser, Markdown, LaTeX or matplotlib.
+HOSTILE = (
+    "=1+1",
+    "<script>alert(1)</script>",
+    r"$\nosuch$ \input{secret} 100% a_b & #1^~",
+    "[link](x) | *bold* `code`",
+    '@SUM(A1),"two\nlines"',
+    "_hidden",
+)
 
 
 def stamp(name, origin="release", tags=(), content="", splits=("train", "test")):

@@ -1,0 +1,178 @@
+"""Plots with a panel for each pair, as PNG and PDF. They take plain arrays and names."""
+
+import io
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps, style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+_WIDTH = 10.0  # inches; the other lengths are inches too
+_TEXT_LINE = 0.19
+_STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titley": 1.0,  # a fixed place saves measuring every tick label
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a $ in a user's name is a $
+    "text.hinting": "no_hinting",
+}
+_COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+_DASHES = ("-", "-.", ":")
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Source and target items in one plane."""
+
+    title: str
+    source: np.ndarray  # (n, 2)
+    target: np.ndarray
+    source_labels: np.ndarray  # indices into the plot's classes
+    target_labels: np.ndarray
+
+
+def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """The figure's files, by suffix."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with style.context(["default", _STYLE]):
+        figure = draw()
+        figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 3})
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+
+
+def curves(
+    heading: Sequence[str],
+    pairs: Sequence[str],
+    methods: Sequence[tuple[str, bool, Mapping[str, np.ndarray]]],
+) -> Figure:
+    """Each method is its name, whether it is a bound, and (seeds, epochs) scores by pair."""
+    keys = [
+        (name, Line2D([], [], color=_colour(index), ls="--" if bound else _DASHES[index // 20 % 3]))
+        for index, (name, bound, _) in enumerate(methods)
+    ]
+    figure, panels = _page(heading, pairs, keys, columns=3, height=2.0, left=0.6, below=0.5)
+    for pair, axes in zip(pairs, panels, strict=True):
+        for (_, _, scores), (_, key) in zip(methods, keys, strict=True):
+            if pair not in scores:
+                continue
+            mean, colour = scores[pair].mean(axis=0), key.get_color()
+            epochs = np.arange(1, len(mean) + 1)
+            marker = "." if len(mean) < 12 else ""
+            axes.plot(epochs, mean, color=colour, ls=key.get_linestyle(), lw=1.1, marker=marker)
+            if len(scores[pair]) > 1:
+                std = scores[pair].std(axis=0, ddof=1)
+                axes.fill_between(epochs, mean - std, mean + std, color=colour, alpha=0.15, lw=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.grid(axis="y", color="0.9")
+        axes.set(xlabel="Epoch", ylabel="Accuracy (%)")
+        axes.xaxis.set_label_coords(0.5, -0.14)
+        axes.yaxis.set_label_coords(-0.37 / (axes.get_position().width * _WIDTH), 0.5)
+    return figure
+
+
+def confusions(
+    heading: Sequence[str], classes: Sequence[str], shares: Mapping[str, np.ndarray]
+) -> Figure:
+    """By pair, the percentage of each true class (row) that got each answer (column)."""
+    names = [_short(name, 14) for name in classes]
+    margin = 0.2 + 0.065 * max(map(len, names))
+    figure, panels = _page(heading, [*shares], [], columns=3, height=2.4, left=margin, below=margin)
+    size = min(8, 120 / len(classes))
+    for matrix, axes in zip(shares.values(), panels, strict=True):
+        axes.pcolormesh(matrix, cmap="Blues", vmin=0, vmax=100)
+        axes.invert_yaxis()
+        axes.set_axis_off()
+        # Plain texts draw several times faster than ticks.
+        for place, name in enumerate(names):
+            middle = place + 0.5
+            axes.text(0, middle, f"{name} ", ha="right", va="center", size=size)
+            axes.text(middle, len(names), f"{name} ", ha="center", va="top", size=size, rotation=90)
+        for row, column in np.argwhere(matrix >= 10) if len(classes) <= 15 else ():
+            share = matrix[row, column]
+            ink = "white" if share > 65 else "black"
+            place = (column + 0.5, row + 0.5)
+            axes.text(*place, f"{share:.0f}", ha="center", va="center", size=7, color=ink)
+    return figure
+
+
+def embeddings(
+    heading: Sequence[str], classes: Sequence[str], planes: Sequence[Embedding]
+) -> Figure:
+    """Give the planes in twos: before and after."""
+    keys = [(name, _dot(_colour(index), "s")) for index, name in enumerate(classes)]
+    keys += [("source", _dot("black", "o", fill="none")), ("target", _dot("black", "x"))]
+    titles = [plane.title for plane in planes]
+    figure, panels = _page(heading, titles, keys, columns=4, height=2.1, left=0.15, below=0.1)
+    for plane, axes in zip(planes, panels, strict=True):
+        for points, labels, marker in (
+            (plane.source, plane.source_labels, "o"),
+            (plane.target, plane.target_labels, "x"),
+        ):
+            # Markers of one colour draw several times faster than a scatter of many.
+            for label in np.unique(labels):
+                members = points[labels == label].T
+                axes.plot(*members, marker, color=_colour(label), ms=3.3, mew=0.6, mfc="none")
+        axes.set(xticks=[], yticks=[])
+        axes.spines[:].set(visible=True, color="0.8")
+    return figure
+
+
+def _page(
+    heading: Sequence[str],
+    titles: Sequence[str],
+    keys: Sequence[tuple[str, Line2D]],
+    *,
+    columns: int,
+    height: float,
+    left: float,
+    below: float,
+) -> tuple[Figure, list[Axes]]:
+    """Laid out by arithmetic: matplotlib's layout engines would draw everything twice more."""
+    columns = max(min(columns, len(titles)), 2)
+    rows, width = -(-len(titles) // columns), _WIDTH / columns
+    height *= (3 / columns) ** 0.5 if columns == 2 else 1
+    lines = [line for text in heading for line in textwrap.wrap(text, 145)]
+    titles = [textwrap.fill(title, int((width - left) / 0.075)) for title in titles]
+    above = 0.12 + _TEXT_LINE * max(title.count("\n") + 1 for title in titles)
+    names = [_short(name, 60) for name, _ in keys]
+    across = int(_WIDTH / (0.7 + 0.072 * max(map(len, names), default=0)))
+    top, bottom = 0.2 + _TEXT_LINE * len(lines), 0.15 + _TEXT_LINE * -(-len(keys) // across)
+    step = above + height + below
+    total = top + rows * step + bottom
+
+    figure = Figure(figsize=(_WIDTH, total))
+    for index, line in enumerate(lines):
+        place = (0.015, 1 - (0.1 + _TEXT_LINE * index) / total)
+        figure.text(*place, line, va="top", color="0.3" if index else "black")
+    if keys:
+        handles = [handle for _, handle in keys]
+        figure.legend(handles, names, loc="lower center", ncols=across, frameon=False)
+    panels = []
+    for index, title in enumerate(titles):
+        row, column = divmod(index, columns)
+        x, y = column * width + left, total - top - (row + 1) * step + below
+        box = (x / _WIDTH, y / total, (width - left - 0.15) / _WIDTH, height / total)
+        panels.append(figure.add_axes(box))
+        panels[-1].set_title(title, size=9)
+    return figure, panels
+
+
+def _colour(index: int) -> tuple[float, float, float, float]:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def _dot(colour: str | tuple[float, float, float, float], marker: str, fill: str = "") -> Line2D:
+    return Line2D([], [], color=colour, marker=marker, ls="", markerfacecolor=fill or colour)
+
+
+def _short(name: str, length: int) -> str:
+    return name if len(name) <= length else f"{name[: length - 1]}…"

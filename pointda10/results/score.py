@@ -1,0 +1,124 @@
+"""Scoring predictions that were made elsewhere."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pointda10 import __version__
+from pointda10.data.store import SplitFile, open_domain
+from pointda10.errors import PointDAError, unknown
+from pointda10.files import write_text
+from pointda10.metrics import Scores
+from pointda10.results.entries import RULES
+from pointda10.results.external import Claim, ExternalRecord, read_record
+from pointda10.results.leaderboard import Leaderboard, leaderboard, writing_to
+from pointda10.results.predictions import read_predictions
+from pointda10.roots import PathLike, resolve_root
+from pointda10.train.settings import DomainStamp
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: Scores
+    classes: tuple[str, ...]  # the rows and columns of `scores.confusion`
+    path: Path  # the stored entry; delete it to withdraw the entry
+    board: Leaderboard
+
+
+def score(
+    predictions: PathLike,
+    *,
+    method: str,
+    source: str,
+    target: str,
+    seed: int = 0,
+    classes: Sequence[str] | None = None,
+    protocol: str | None = None,
+    backbone: str | None = None,
+    selection: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    root: PathLike | None = None,
+) -> Scored:
+    """Score a CSV with columns `id` and `prediction` on the target's test split.
+
+    It is stored in the run folder `out` (default `ROOT/runs`) as an external entry, and that
+    folder's tables are written again. `protocol`, `backbone` and `selection` are the caller's
+    claims. Class numbers count from 0 through `classes`, by default the target's own.
+    """
+    if not method.strip():
+        raise PointDAError("The method's name is empty. Pass --method NAME.")
+    if selection is not None and selection not in RULES:
+        raise unknown("selection rule", selection, RULES)
+    root = resolve_root(root)
+    sources, targets = open_domain(root, source), open_domain(root, target)
+    if source == target or "train" not in sources or "test" not in targets:
+        raise PointDAError(
+            f"{source} to {target} is not a pair. Choose a --source with a training split, and "
+            "another domain with a test split as --target."
+        )
+    claim = Claim(
+        method=method.strip(),
+        backbone=backbone,
+        protocol=protocol,
+        selection=selection,
+        classes=_scored_classes(sources["train"], targets["test"], classes),
+        source=_stamp(source, sources),
+        target=_stamp(target, targets),
+        seed=seed,
+    )
+    path = Path(predictions).expanduser()
+    answers, labels = _answers_and_labels(path, targets["test"], claim.classes)
+    options = claim.model_dump(include={"method", "backbone", "protocol", "selection", "seed"})
+    options |= {"source": source, "target": target, "classes": ",".join(classes or ()) or None}
+    arguments = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    record = ExternalRecord(
+        claim=claim,
+        predictions=answers,
+        labels=labels,
+        command=shlex.join(["pointda10", "score", str(path.resolve()), *arguments]),
+        environment={"pointda10": __version__},
+    )
+
+    with writing_to(out, root / "runs") as folder:
+        stored = folder / claim.relative_path()
+        if stored.exists() and not overwrite and read_record(stored).predictions != answers:
+            raise PointDAError(
+                f"{stored} holds other predictions by {claim.method!r} for this pair and seed. "
+                "Pass another --seed to add these, or --overwrite to replace those."
+            )
+        stored.parent.mkdir(exist_ok=True)
+        write_text(stored, record.model_dump_json() + "\n")
+    return Scored(record.scores, claim.classes, stored, leaderboard(folder))
+
+
+def _stamp(name: str, splits: Mapping[str, SplitFile]) -> DomainStamp:
+    hashes = {split: file.content_hash for split, file in splits.items()}
+    return DomainStamp(name=name, provenance=next(iter(splits.values())).provenance, hashes=hashes)
+
+
+def _scored_classes(
+    source: SplitFile, target: SplitFile, asked: Sequence[str] | None
+) -> tuple[str, ...]:
+    shared = [name for name in target.classes if name in source.classes]
+    if not asked and set(source.classes) != set(target.classes):
+        step = f"Pass --classes {shlex.quote(','.join(shared))}" if shared else "They share none"
+        raise PointDAError(f"{source.path} and {target.path} have different classes. {step}.")
+    for name in asked or ():
+        if name not in shared:
+            raise unknown("shared class", name, shared)
+    return tuple(dict.fromkeys(asked or shared))
+
+
+def _answers_and_labels(
+    path: Path, test: SplitFile, classes: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    split = test.read()
+    numbers = {test.classes.index(name): number for number, name in enumerate(classes)}
+    items = list(zip(split.id, split.label.tolist(), strict=True))
+    labels = {name: numbers[label] for name, label in items if label in numbers}
+    if not labels:
+        raise PointDAError(f"{test.path} has no item of these classes. Choose other --classes.")
+    unscored = [name for name, label in items if label not in numbers]
+    return read_predictions(path, [*labels], classes, unscored=unscored), [*labels.values()]
