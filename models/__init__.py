@@ -1,0 +1,1 @@
+"""Networks and their layers. They know only tensors, with points channels-last."""

@@ -4,12 +4,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 # Tests run side by side, and OpenMP threads that share a core wait on each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -48,3 +55,17 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(params=["kernels", "portable", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Each path through the primitives: the CPU's kernels, and portable torch on either device."""
+    import torch
+
+    from pointda10.models.ops import primitives
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    if request.param == "portable":
+        monkeypatch.setattr(primitives, "has_kernels", lambda x: False)
+    return "cuda" if request.param == "cuda" else "cpu"

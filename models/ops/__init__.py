@@ -1,0 +1,1 @@
+"""The few primitives that the fused layers rest on."""

@@ -1,0 +1,46 @@
+"""DGCNN (Wang et al., TOG 2019) as in DefRec: an input transform, and max pooling alone."""
+
+import torch
+from torch import Tensor, nn
+
+from pointda10.models.backbone import Backbone, Features, Transform
+from pointda10.models.layers import PointLayer
+from pointda10.models.ops.primitives import gather, nearest
+
+NEIGHBOURS = 20  # the point itself among them
+
+
+class DGCNN(Backbone):
+    point_widths = (64, 64, 128, 256)
+    slope = 0.2
+
+    def __init__(self, joined: int = 0) -> None:
+        super().__init__()
+
+        def layer(inputs: int, outputs: int) -> PointLayer:
+            return PointLayer(inputs, outputs, self.slope, bias=False)
+
+        self.edge_first, self.edge_second = layer(6, 64), layer(64, 128)
+        self.transform = Transform(3, self.slope, bias=False)
+        self.blocks = nn.ModuleList(
+            layer(2 * inputs, outputs)
+            for inputs, outputs in zip((3, *self.point_widths), self.point_widths, strict=False)
+        )
+        self.wide = layer(sum(self.point_widths) + joined, self.width)
+
+    def neighbours(self, x: Tensor) -> Tensor:
+        return nearest(x, x, NEIGHBOURS)
+
+    def early(self, points: Tensor) -> list[Tensor]:
+        ends = gather(points, self.neighbours(points))
+        centres = points[:, :, None].expand_as(ends)
+        edges = self.edge_first(torch.cat([ends - centres, centres], 3))
+        features = [points @ self.transform(self.edge_second.pool(edges)).mT]
+        for block in self.blocks:
+            assert isinstance(block, PointLayer)
+            features.append(block.edges(features[-1], self.neighbours(features[-1])))
+        return features[1:]
+
+    def late(self, early: list[Tensor], joined: Tensor | None = None) -> Features:
+        parts = early if joined is None else [*early, joined]
+        return Features(self.wide.pool(torch.cat(parts, 2)), early)

@@ -1,0 +1,126 @@
+"""PointDAN's self-adaptive nodes (Qin et al., NeurIPS 2019, equations 1 to 5)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pointda10.models.backbone import Backbone
+from pointda10.models.layers import PointLayer
+from pointda10.models.ops.primitives import farthest_points, gather, gather_max, nearest
+
+NODE_WIDTH = 64
+REGION = 64  # points around each node
+
+
+class NodeSet(NamedTuple):
+    start: Tensor  # (batch, nodes, 3), before the offsets
+    place: Tensor  # (batch, nodes, 3)
+    features: Tensor  # (batch, nodes, NODE_WIDTH)
+
+
+class Nodes(nn.Module):
+    """Regions around farthest-point samples. `adaptive` adds the offsets and the attention."""
+
+    def __init__(self, inputs: int, count: int, adaptive: bool) -> None:
+        super().__init__()
+        self.count = count
+        self.layer = PointLayer(inputs, NODE_WIDTH)
+        self.edge_weights = nn.Linear(inputs, 3, bias=False) if adaptive else None
+        self.attention = Attention(count) if adaptive else None
+
+    def forward(self, points: Tensor, features: Tensor) -> NodeSet:
+        centres = self.choose_centres(points)
+        place = start = gather(points, centres)
+        if self.edge_weights is not None:
+            region = self.first_region(start, points)
+            weights = self.edge_weights(features)  # linear, so 3 channels are gathered, not 64
+            edges = self.squash(gather(weights, region) - gather(weights, centres)[:, :, None])
+            place = start + (edges * (gather(points, region) - start[:, :, None])).mean(2)
+        pooled = gather_max(self.layer(features), _around(place, points))
+        if self.attention is not None:
+            pooled = pooled * (1 + self.attention(pooled.mean(2))[..., None])
+        return NodeSet(start, place, pooled)
+
+    def choose_centres(self, points: Tensor) -> Tensor:
+        return farthest_points(points, self.count)
+
+    def first_region(self, centres: Tensor, points: Tensor) -> Tensor:
+        return _around(centres, points)
+
+    def squash(self, edge_weights: Tensor) -> Tensor:
+        return edge_weights
+
+    def spread(self, points: Tensor, nodes: NodeSet) -> Tensor:
+        """For each point, its three nearest nodes' features, weighted by 1 / distance².
+
+        These weights are the offsets' only path to a gradient.
+        """
+        near = nearest(points, nodes.place, 3)
+        weights = 1 / (gather(nodes.place, near) - points[:, :, None]).square().sum(3).clamp(1e-10)
+        mixing = points.new_zeros(*points.shape[:2], self.count)
+        return mixing.scatter_(2, near, weights / weights.sum(2, keepdim=True)) @ nodes.features
+
+
+class ReleasedNodes(Nodes):
+    """As in the authors' code: a random first node, a ball as first region, no attention here."""
+
+    radius = 0.3
+
+    def __init__(self, inputs: int, count: int) -> None:
+        super().__init__(inputs, count, adaptive=True)
+        self.attention = None
+
+    def choose_centres(self, points: Tensor) -> Tensor:
+        clouds, size, _ = points.shape
+        start = torch.randint(size, (clouds,), device=points.device) if self.training else None
+        return farthest_points(points, self.count, start)
+
+    @torch.no_grad()
+    def first_region(self, centres: Tensor, points: Tensor) -> Tensor:
+        """The first points inside the ball, padded by repeating the very first."""
+        ranks = torch.baddbmm(points.square().sum(2)[:, None], centres, points.mT, alpha=-2)
+        inside = ranks <= self.radius**2 - centres.square().sum(2, keepdim=True)
+        seen = inside.cumsum(2, dtype=torch.int32)
+        wanted = torch.arange(1, REGION + 1, dtype=torch.int32, device=points.device)
+        region = torch.searchsorted(seen, torch.where(wanted <= seen[..., -1:], wanted, 1))
+        return region.clamp_max(points.shape[1] - 1)
+
+    def squash(self, edge_weights: Tensor) -> Tensor:
+        return edge_weights.tanh()
+
+
+class Attention(nn.Sequential):
+    """A gate between 0 and 1 for each input, through a bottleneck an eighth as wide."""
+
+    def __init__(self, width: int) -> None:
+        narrow = max(1, width // 8)
+        super().__init__(
+            nn.Linear(width, narrow), nn.ReLU(), nn.Linear(narrow, width), nn.Sigmoid()
+        )
+
+
+class NodeEncoder(nn.Module):
+    """A backbone whose late layers also see the nodes of its early layer number `layer`."""
+
+    def __init__(self, backbone: Backbone, nodes: Nodes, layer: int) -> None:
+        super().__init__()
+        self.backbone, self.nodes, self.layer = backbone, nodes, layer
+
+    def early(self, points: Tensor) -> tuple[list[Tensor], NodeSet]:
+        early = self.backbone.early(points)
+        return early, self.nodes(points, early[self.layer - 1])
+
+    def late(self, points: Tensor, early: list[Tensor], nodes: NodeSet) -> Tensor:
+        return self.backbone.late(early, self.nodes.spread(points, nodes)).pooled
+
+    def with_nodes(self, points: Tensor) -> tuple[Tensor, NodeSet]:
+        early, nodes = self.early(points)
+        return self.late(points, early, nodes), nodes
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.with_nodes(points)[0]
+
+
+def _around(centres: Tensor, points: Tensor) -> Tensor:
+    return nearest(centres, points, min(REGION, points.shape[1]))

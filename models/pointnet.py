@@ -1,0 +1,31 @@
+"""PointNet (Qi et al., CVPR 2017) with both T-Nets and no orthogonality penalty."""
+
+import torch
+from torch import Tensor, nn
+
+from pointda10.models.backbone import Backbone, Features, Transform
+from pointda10.models.layers import PointLayer
+
+
+def _t_net(size: int) -> nn.Module:
+    return nn.Sequential(PointLayer(size, 64), PointLayer(64, 128), Transform(size))
+
+
+class PointNet(Backbone):
+    point_widths = (64, 64, 64, 128)
+
+    def __init__(self, joined: int = 0) -> None:
+        super().__init__()
+        self.input_transform, self.feature_transform = _t_net(3), _t_net(64)
+        self.first, self.second = PointLayer(3, 64), PointLayer(64, 64)
+        self.third: nn.Module = PointLayer(64, 64)
+        self.fourth, self.wide = PointLayer(64 + joined, 128), PointLayer(128, self.width)
+
+    def early(self, points: Tensor) -> list[Tensor]:
+        first = self.first(points @ self.input_transform(points))
+        second = self.second(first)
+        return [first, second, self.third(second @ self.feature_transform(second))]
+
+    def late(self, early: list[Tensor], joined: Tensor | None = None) -> Features:
+        fourth = self.fourth(early[-1] if joined is None else torch.cat([early[-1], joined], 2))
+        return Features(self.wide.pool(fourth), [*early, fourth])

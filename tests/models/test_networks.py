@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+from pointda10.models.dgcnn import DGCNN
+from pointda10.models.heads import classifier
+from pointda10.models.nodes import NODE_WIDTH, NodeEncoder, Nodes, ReleasedNodes
+from pointda10.models.pointnet import PointNet
+from tests import plain
+
+NETWORKS = {
+    "pointnet": PointNet,
+    "dgcnn": DGCNN,
+    "nodes": lambda: NodeEncoder(PointNet(NODE_WIDTH), Nodes(64, 16, adaptive=True), 3),
+    "fixed nodes": lambda: NodeEncoder(DGCNN(NODE_WIDTH), Nodes(64, 16, adaptive=False), 1),
+    "released nodes": lambda: NodeEncoder(PointNet(NODE_WIDTH), ReleasedNodes(64, 16), 2),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_network_is_the_plain_one(name, device):
+    torch.manual_seed(0)
+    network = NETWORKS[name]().to(device, torch.float64)
+    oracle = plain.plain_copy(network)
+    points = torch.rand(4, 77, 3).to(device, torch.float64) - 0.5
+    weights = torch.randn(4, 1024).to(points)
+    outcomes = []
+    for one in (network, oracle):
+        torch.manual_seed(1)
+        output = one(points)
+        gradients = torch.autograd.grad((output * weights).sum(), list(one.parameters()))
+        outcomes.append((output, gradients, one.eval()(points)))
+    torch.testing.assert_close(*outcomes, rtol=1e-6, atol=1e-6)
+    plain.assert_same_state(network, oracle)
+
+
+@pytest.mark.parametrize(("kind", "published"), [(PointNet, 3_471_827 + 512), (DGCNN, 2_079_635)])
+def test_size_is_that_of_the_reference_network(kind, published):
+    """DefRec's PointNet head lacks one bias, which the batch norm after it would cancel."""
+    backbone = kind()
+    parameters = [*backbone.parameters(), *classifier(backbone, 10).parameters()]
+    assert sum(parameter.numel() for parameter in parameters) == published
+
+
+@pytest.mark.parametrize("kind", [PointNet, DGCNN])
+def test_point_order_does_not_matter_and_widths_are_as_declared(kind):
+    backbone, points = kind().double().eval(), torch.randn(2, 50, 3, dtype=torch.float64)
+    features = backbone.features(points)
+    torch.testing.assert_close(backbone(points[:, torch.randperm(50)]), features.pooled)
+    assert tuple(layer.shape[2] for layer in features.per_point) == kind.point_widths
+
+
+def test_the_offsets_learn_through_the_interpolation():
+    encoder = NETWORKS["nodes"]()
+    features, nodes = encoder.with_nodes(torch.rand(3, 100, 3))
+    features.square().sum().backward()
+    assert encoder.nodes.edge_weights.weight.grad.abs().min() > 0
+    assert not torch.equal(nodes.place, nodes.start)

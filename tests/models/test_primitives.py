@@ -1,0 +1,61 @@
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from pointda10.models.ops import primitives
+from tests import plain
+
+precisions = st.sampled_from([torch.float32, torch.float64])
+
+
+def cloud(seed, points, width, distinct, dtype):
+    torch.manual_seed(seed)
+    return torch.randn(3, distinct, width, dtype=dtype)[:, torch.randint(distinct, (points,))]
+
+
+@given(
+    seed=st.integers(0, 99),
+    points=st.integers(1, 300),
+    width=st.sampled_from([3, 5, 64]),
+    distinct=st.sampled_from([1, 9, 10_000]),
+    k=st.sampled_from([1, 3, 20, 32, 33, 64, 100]),
+    dtype=precisions,
+)
+@example(seed=0, points=64, width=3, distinct=10_000, k=64, dtype=torch.float32)
+@example(seed=0, points=21, width=3, distinct=10_000, k=20, dtype=torch.float32)
+@example(seed=0, points=1025, width=3, distinct=10_000, k=20, dtype=torch.float32)
+def test_nearest_finds_k_different_points_at_the_smallest_distances(
+    device, seed, points, width, distinct, k, dtype
+):
+    x, k = cloud(seed, points, width, distinct, dtype), min(k, points)
+    queries = torch.cat([x[:, :9], torch.randn(3, 10, width, dtype=dtype)], 1)
+    found = primitives.nearest(queries.to(device), x.to(device), k).cpu()
+    distances = plain.distances(queries.double(), x.double())
+    expected = distances.sort().values[..., :k]
+    torch.testing.assert_close(
+        distances.gather(2, found).sort().values, expected, rtol=0, atol=1e-4
+    )
+    assert (found.sort().values.diff() > 0).all()
+
+
+@given(seed=st.integers(0, 99), points=st.integers(1, 200), distinct=st.sampled_from([5, 10_000]))
+def test_farthest_points_match_the_plain_loop(device, seed, points, distinct):
+    x = cloud(seed, points, 3, distinct, torch.float64)
+    start = torch.randint(points, (3,))
+    found = primitives.farthest_points(x.to(device), 40, start.to(device)).cpu()
+    assert torch.equal(found, plain.farthest_points(x, 40, start))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.parametrize("share", [0.05, 1])
+def test_non_finite_points_still_give_valid_indices(device, bad, share):
+    x = cloud(0, 70, 3, 70, torch.float32).to(device)
+    x[torch.rand_like(x) <= share] = bad
+    for index in (primitives.nearest(x, x, 20), primitives.farthest_points(x, 20)):
+        assert 0 <= index.min() <= index.max() < 70
+
+
+def test_too_many_neighbours_are_refused():
+    with pytest.raises(ValueError, match="20 neighbours were asked of 5 points"):
+        primitives.nearest(torch.zeros(1, 5, 3), torch.zeros(1, 5, 3), 20)

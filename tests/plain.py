@@ -1,0 +1,149 @@
+"""The plain formulation: the tests' oracle and the benchmark's baseline.
+
+Convolution, batch norm, activation and maximum are taken one by one, on the whole wide tensor.
+Each class has the parameters of the fast one that it stands in for.
+"""
+
+from copy import deepcopy
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from pointda10.models.dgcnn import DGCNN, NEIGHBOURS
+from pointda10.models.heads import PointDecoder
+from pointda10.models.layers import PointLayer
+from pointda10.models.nodes import REGION, Nodes, NodeSet, ReleasedNodes
+
+
+def rows(values, index):
+    """(batch, points, c) by (batch, ...) gives (batch, ..., c)."""
+    cloud = torch.arange(len(values), device=values.device).view(-1, *[1] * (index.dim() - 1))
+    return values[cloud, index]
+
+
+def distances(queries, points):
+    products = queries @ points.mT
+    return queries.square().sum(2)[:, :, None] - 2 * products + points.square().sum(2)[:, None]
+
+
+def nearest(queries, points, k):
+    return distances(queries, points).topk(min(k, points.shape[1]), largest=False).indices
+
+
+def farthest_points(points, count, start):
+    chosen, gap = [start], torch.full_like(points[..., 0], torch.inf)
+    while len(chosen) < count:
+        gap = gap.minimum((points - rows(points, chosen[-1])[:, None]).square().sum(2))
+        chosen.append(gap.argmax(1))
+    return torch.stack(chosen, 1)
+
+
+class PlainLayer(PointLayer):
+    def wide(self, x):
+        """(batch, ..., c) gives (batch, c', ...)."""
+        channels_first = x.movedim(-1, 1)
+        product = F.conv1d(
+            channels_first.flatten(2), self.linear.weight[..., None], self.linear.bias
+        )
+        activation = nn.LeakyReLU(self.slope, inplace=True) if self.slope else nn.ReLU(inplace=True)
+        return activation(self.norm(product)).view(len(x), -1, *x.shape[1:-1])
+
+    def forward(self, x):
+        return self.wide(x).movedim(1, -1)
+
+    def pool(self, x):
+        return self.wide(x).max(-1).values.movedim(1, -1)
+
+    def edges(self, x, neighbours):
+        ends = rows(x, neighbours)
+        centres = x[:, :, None].expand_as(ends)
+        return self.pool(torch.cat([ends - centres, centres], 3))
+
+
+class PlainNodes(Nodes):
+    def forward(self, points, features):
+        centres = farthest_points(points, self.count, self.first_point(points))
+        place = start = rows(points, centres)
+        if self.edge_weights is not None:
+            region = self.first_region(start, points)
+            edges = self.edge_weights(rows(features, region) - rows(features, centres)[:, :, None])
+            place = start + (self.squash(edges) * (rows(points, region) - start[:, :, None])).mean(
+                2
+            )
+        pooled = rows(self.layer(features), nearest(place, points, REGION)).max(2).values
+        if self.attention is not None:
+            pooled = self.attention(pooled.mean(2))[..., None] * pooled + pooled
+        return NodeSet(start, place, pooled)
+
+    def first_point(self, points):
+        return torch.zeros(len(points), dtype=torch.long, device=points.device)
+
+    def first_region(self, centres, points):
+        return nearest(centres, points, REGION)
+
+    def spread(self, points, nodes):
+        gaps, near = distances(points, nodes.place).topk(3, largest=False)
+        weights = 1 / gaps.clamp_min(1e-10)
+        weights = weights / weights.sum(2, keepdim=True)
+        return (rows(nodes.features, near) * weights[..., None]).sum(2)
+
+
+class PlainReleasedNodes(PlainNodes):
+    def first_point(self, points):
+        if not self.training:
+            return super().first_point(points)
+        return torch.randint(points.shape[1], (len(points),), device=points.device)
+
+    def first_region(self, centres, points):
+        size = points.shape[1]
+        index = torch.arange(max(size, REGION), device=points.device)
+        inside = F.pad(distances(centres, points) <= 0.3**2, (0, len(index) - size))
+        region = torch.where(inside, index, size).topk(REGION, largest=False).values
+        return torch.where(region == size, region[..., :1], region)
+
+    def squash(self, edge_weights):
+        return edge_weights.tanh()
+
+
+class PlainDecoder(PointDecoder):
+    def forward(self, features):
+        pooled = features.pooled[:, None].expand(-1, features.per_point[0].shape[1], -1)
+        return self.rest(self.first(torch.cat([*features.per_point, pooled], 2)))
+
+
+class PlainDGCNN(DGCNN):
+    def neighbours(self, x):
+        return nearest(x, x, NEIGHBOURS)
+
+
+_PLAIN = {
+    PointLayer: PlainLayer,
+    Nodes: PlainNodes,
+    ReleasedNodes: PlainReleasedNodes,
+    PointDecoder: PlainDecoder,
+    DGCNN: PlainDGCNN,
+}
+
+
+def make_plain(network):
+    """Turn a layer, a network or a whole method into its plain form, in place."""
+    for module in network.modules():
+        module.__class__ = _PLAIN.get(type(module), type(module))
+    for optimiser, _ in getattr(network, "schedules", []):
+        for group in optimiser.param_groups:
+            group["fused"] = None
+    return network
+
+
+def plain_copy(network):
+    return make_plain(deepcopy(network))
+
+
+def assert_same_state(actual, expected, tolerance=1e-9):
+    """Weights and running statistics. The fused layers do not count their batches."""
+    states = [
+        {key: value for key, value in module.state_dict().items() if "num_batches" not in key}
+        for module in (actual, expected)
+    ]
+    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance)
