@@ -1,3 +1,128 @@
+"""`bench` and `demo`."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
+from typer import Option
+
+from pointda10.cli.options import Root
+from pointda10.errors import PointDAError
 
 commands = typer.Typer()
+
+
+def _of_protocol(what: str) -> Any:
+    return Option(help=f"{what}. Default: the protocol's.")
+
+
+@commands.command()
+def bench(
+    method: Annotated[
+        list[str],
+        Option(help="A name such as source-only or pointdan, `all`, or FILE.py:CLASS. Repeatable."),
+    ],
+    root: Root = None,
+    all_pairs: Annotated[
+        bool, Option("--all-pairs", help="Every ordered pair of the root's domains.")
+    ] = False,
+    source: Annotated[list[str] | None, Option(help="A labelled domain. Repeatable.")] = None,
+    target: Annotated[list[str] | None, Option(help="A domain to score on. Repeatable.")] = None,
+    protocol: Annotated[str, Option(help="paper or aligned.")] = "paper",
+    backbone: Annotated[str | None, _of_protocol("pointnet, dgcnn or FILE.py:CLASS")] = None,
+    seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 3,
+    first_seed: Annotated[int, Option(min=0, help="The first of them.")] = 0,
+    epochs: Annotated[int | None, _of_protocol("Epochs to train")] = None,
+    points: Annotated[int | None, _of_protocol("Points in each cloud")] = None,
+    batch_size: Annotated[int | None, _of_protocol("Clouds from each domain in a step")] = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Use only these classes.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="[METHOD.]KEY=VALUE",
+            help="An option of a method, or a field of the protocol. Repeatable.",
+        ),
+    ] = None,
+    precision: Annotated[str, Option(help="float32, or tf32 on a GPU.")] = "float32",
+    device: Annotated[
+        str | None, Option(help="cpu, cuda, or a list like cuda:0,cuda:2. Default: every GPU.")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, help="Trainings at a time on each device.")] = 1,
+    cuda_graphs: Annotated[
+        bool,
+        Option("--cuda-graphs", help="Replay each step as a CUDA graph (not yet tried on a GPU)."),
+    ] = False,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also log each run for TensorBoard.")
+    ] = False,
+    checkpoint_seconds: Annotated[
+        float, Option(min=0, help="Save at the first epoch's end after this long.")
+    ] = 30,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the runs with a measured estimate of their time.")
+    ] = False,
+    out: Annotated[Path | None, Option(help="The run folder. Default: ROOT/runs.")] = None,
+) -> None:
+    """Train and score methods. Running it again resumes."""
+    if all_pairs == bool(source or target):
+        raise PointDAError("Choose the pairs with either --all-pairs, or --source and --target.")
+    settings = dict(map(_key_and_value, overrides or []))
+    from pointda10.benchmarking import RunsFailed
+    from pointda10.benchmarking import bench as run
+    from pointda10.cli.tables import print_leaderboard
+
+    try:
+        outcome = run(
+            [name.strip() for names in method for name in _split_methods(names)],
+            root,
+            source=source or (),
+            target=target or (),
+            protocol=protocol,
+            backbone=backbone,
+            seeds=seeds,
+            first_seed=first_seed,
+            epochs=epochs,
+            points=points,
+            batch_size=batch_size,
+            classes=None if classes is None else [name.strip() for name in classes.split(",")],
+            overrides=settings,
+            precision=precision,
+            device=device,
+            jobs=jobs,
+            cuda_graphs=cuda_graphs,
+            tensorboard=tensorboard,
+            checkpoint_seconds=checkpoint_seconds,
+            dry_run=dry_run,
+            out=out,
+        )
+    except RunsFailed as error:
+        if error.leaderboard is not None:
+            print_leaderboard(error.leaderboard)
+        raise
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes.", err=True)
+        raise
+    (_print_estimate if dry_run else print_leaderboard)(outcome)
+
+
+def _split_methods(names: str) -> list[str]:
+    return [names] if ".py:" in names else names.split(",")
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise PointDAError(f"--set {setting} gives no value. Write it as --set {setting}=VALUE.")
+    return key.strip(), value.strip()
+
+
+def _print_estimate(runs: Any) -> None:
+    def clock(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds))) if seconds else ""
+
+    shown = runs.assign(time=runs["seconds"].map(clock)).drop(columns="seconds")
+    typer.echo(shown.to_string(index=False))
+    total = clock(runs["seconds"].sum())
+    typer.echo(f"Estimated: {total} on one device, from timed steps." if total else "All finished.")

@@ -9,10 +9,11 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "Dataset": "data.dataset",
     "PointDAError": "errors",
+    "RunsFailed": "benchmarking",
     "add": "data.own",
-    "bench": "workflows",
+    "bench": "benchmarking",
     "build": "data.build",
-    "demo": "workflows",
+    "demo": "demonstration",
     "download": "data.download",
     "export": "data.export",
     "import_release": "data.release",

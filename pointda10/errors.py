@@ -14,3 +14,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> PointDAError:
     close = get_close_matches(name.lower(), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return PointDAError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def missing_extra(feature: str, extra: str) -> PointDAError:
+    return PointDAError(
+        f"{feature} needs the `{extra}` extra. In a clone of pointda10, run: "
+        f'pip install ".[{extra}]"'
+    )

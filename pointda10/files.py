@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def scratch_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds.
@@ -13,7 +17,7 @@ def atomic(path: Path) -> Iterator[Path]:
     The scratch name is fixed, so a killed writer's leftover is reused rather than piled up.
     Callers that may race hold a lock.
     """
-    scratch = path.with_name(f".{path.name}.part")
+    scratch = scratch_path(path)
     try:
         yield scratch
         with scratch.open("rb+") as file:

@@ -1,0 +1,5 @@
+"""Domain adaptation methods, a file each, and what a new one is built from."""
+
+from pointda10.methods.base import Batch, Losses, Method, Setup, Stage, descend
+
+__all__ = ["Batch", "Losses", "Method", "Setup", "Stage", "descend"]

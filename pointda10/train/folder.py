@@ -2,16 +2,18 @@
 
 import csv
 import io
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import BaseModel
 
 from pointda10.errors import PointDAError
-from pointda10.files import atomic, write_text
+from pointda10.files import atomic, scratch_path, write_text
 from pointda10.train.settings import RunSettings
 
 FORMAT_VERSION = 1
@@ -27,6 +29,7 @@ class RunRecord(_Versioned, frozen=True):
     settings: RunSettings
     command: str  # repeats this run alone
     environment: dict[str, str]  # pointda10, torch, numpy, python, device, threads
+    references: dict[str, str] = {}  # where the method and the backbone were loaded from
 
 
 class EpochLog(BaseModel, frozen=True):
@@ -61,6 +64,19 @@ class Evaluations:
 
 
 @dataclass(frozen=True)
+class Features:
+    """`features.npz`: the chosen weights' global features of a few items, for pictures."""
+
+    source: np.ndarray  # (items, width) float16
+    target: np.ndarray
+    source_labels: np.ndarray
+    target_labels: np.ndarray
+
+
+_Arrays = TypeVar("_Arrays", Evaluations, Features)
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
 
@@ -79,6 +95,11 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.path / "result.json").is_file()
+
+    def drop_spent_checkpoint(self) -> None:
+        if self.finished:
+            self.checkpoint.unlink(missing_ok=True)
+            scratch_path(self.checkpoint).unlink(missing_ok=True)
 
     def write_record(self, record: RunRecord) -> None:
         write_text(self.path / "settings.json", record.model_dump_json(indent=2) + "\n")
@@ -114,16 +135,16 @@ class RunFolder:
             return 0
 
     def read_evaluations(self) -> Evaluations:
-        path = self.path / "evaluations.npz"
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return Evaluations(arrays["predictions"], arrays["labels"], arrays["ids"])
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise self.damaged(path, error) from error
+        return self._read_arrays("evaluations.npz", Evaluations)
+
+    def read_features(self) -> Features:
+        return self._read_arrays("features.npz", Features)
+
+    def write_features(self, features: Features) -> None:
+        self._write_arrays("features.npz", features)
 
     def finish(self, evaluations: Evaluations, result: RunResult, classes: Sequence[str]) -> None:
-        with atomic(self.path / "evaluations.npz") as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, **vars(evaluations))
+        self._write_arrays("evaluations.npz", evaluations)
         table = io.StringIO()
         names = [classes[index] for index in evaluations.predictions[result.epoch - 1]]
         csv.writer(table, lineterminator="\n").writerows(
@@ -132,6 +153,17 @@ class RunFolder:
         write_text(self.path / "predictions.csv", table.getvalue())
         self.failure.unlink(missing_ok=True)
         write_text(self.path / "result.json", result.model_dump_json(indent=2) + "\n")
+
+    def _write_arrays(self, name: str, arrays: Evaluations | Features) -> None:
+        with atomic(self.path / name) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **vars(arrays))
+
+    def _read_arrays(self, name: str, kind: type[_Arrays]) -> _Arrays:
+        try:
+            with (self.path / name).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return kind(*(arrays[field.name] for field in fields(kind)))
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
+            raise self.damaged(self.path / name, error) from error
 
     def damaged(self, path: Path, cause: Exception) -> PointDAError:
         return PointDAError(

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from pointda10 import manifests
@@ -30,3 +31,8 @@ def load_protocol(name: str) -> Protocol:
     if name not in protocols:
         raise unknown("protocol", name, protocols)
     return Protocol(**protocols[name])
+
+
+def held_out(items: int) -> np.ndarray:
+    """Which stored training items form the validation split, where a protocol has one."""
+    return np.arange(items) % 10 >= 8

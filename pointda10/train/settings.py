@@ -51,6 +51,11 @@ class RunSettings(BaseModel, frozen=True):
         return dataset_name([self.source.provenance, self.target.provenance])
 
     @property
+    def labelled(self) -> DomainStamp:
+        """The domain whose labels are trained on."""
+        return self.target if self.uses_target_labels else self.source
+
+    @property
     def pair(self) -> str:
         return f"{self.source.name}->{self.target.name}"
 

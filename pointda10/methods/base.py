@@ -1,0 +1,147 @@
+"""The contract between a method and the training loop."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+
+from pointda10.models.backbone import Backbone
+
+Losses = dict[str, Tensor]
+Rate = Callable[[float], float]  # from the epochs done, with their fraction, to a learning rate
+
+
+class Batch(NamedTuple):
+    """What a step sees. The target's parts are empty in a stage that does not use the target."""
+
+    source: Tensor  # (batch, points, 3), augmented as the protocol says
+    labels: Tensor  # (batch,), of the source
+    target: Tensor
+    target_index: Tensor  # (batch,), each below `Setup.target_items`
+    clean_source: Tensor  # the same clouds before augmentation, for other views
+    clean_target: Tensor
+    time: Tensor  # the epochs done, with their fraction
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method is told about its run."""
+
+    backbone: type[Backbone]
+    classes: int
+    epochs: int
+    learning_rate: float
+    weight_decay: float
+    schedule: Literal["constant", "cosine"]
+    turn: Callable[[Tensor], Tensor]  # the protocol's augmentations, for other views
+    jitter: Callable[[Tensor], Tensor]
+    source: str  # the domains' names
+    target: str = ""  # empty for a method that does not use the target
+    target_items: int = 0
+
+    def rate(self, start: int = 0, epochs: int | None = None) -> Rate:
+        """The protocol's schedule, laid over `epochs` epochs from `start`."""
+        peak, span = self.learning_rate, epochs or self.epochs
+        if self.schedule == "constant":
+            return lambda time: peak
+        return lambda time: peak * cosine((int(time) - start) / span)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Epochs that share a step. Neighbours with one name count as one stage in selection."""
+
+    name: str
+    epochs: int
+    step: Callable[[Batch], Losses]
+    uses_target: bool = True
+    begin: Callable[[Tensor], None] | None = None  # is given the target's training clouds
+    target_items: Callable[[], Tensor] | None = None  # the indices to draw from, if not all
+
+
+class BaseOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    pass
+
+
+class Method(nn.Module):
+    """A network with its options, optimisers and training step.
+
+    Make every module and optimiser in `__init__`, and keep all other state in buffers: that is
+    what a checkpoint holds. Draw random numbers from torch, which is seeded for each epoch.
+    """
+
+    class Options(BaseOptions, frozen=True):
+        self_training: Literal["none", "top", "self-paced"] = "none"
+        round_epochs: int | None = Field(None, ge=1)  # of self-training; follows the budget
+
+    uses_target: ClassVar[bool] = True  # if not, one training serves every target
+
+    backbone: nn.Module
+    head: nn.Module
+
+    def __init__(self, setup: Setup, options: Any) -> None:
+        super().__init__()
+        self.setup, self.options = setup, options
+        self.schedules: list[tuple[Optimizer, Rate]] = []
+
+    def step(self, batch: Batch) -> Losses:
+        """Train on one batch, and return the losses to log."""
+        raise NotImplementedError(f"{type(self).__name__} defines no step(batch)")
+
+    def stages(self) -> list[Stage]:
+        return [Stage("train", self.setup.epochs, self.step, self.uses_target)]
+
+    def embed(self, points: Tensor) -> Tensor:
+        return self.backbone(points)
+
+    def forward(self, points: Tensor) -> Tensor:
+        """Logits (batch, classes)."""
+        return self.head(self.embed(points))
+
+    def predict(self, points: Tensor) -> Tensor:
+        """The logits that are scored. Override it to vote at test time."""
+        return self(points)
+
+    def adam(
+        self, parameters: Iterable[nn.Parameter], rate: Rate | None = None, **settings: Any
+    ) -> Optimizer:
+        """A new optimiser, as the protocol sets it unless told otherwise."""
+        settings = {"weight_decay": self.setup.weight_decay, "fused": True, **settings}
+        return self.schedule(Adam([p for p in parameters if p.requires_grad], **settings), rate)
+
+    def schedule(self, optimiser: Optimizer, rate: Rate | None = None) -> Optimizer:
+        """Have the loop set this optimiser's rate at each step, and checkpoint it."""
+        self.schedules.append((optimiser, rate or self.setup.rate()))
+        return optimiser
+
+    def set_rates(self, time: float) -> None:
+        for optimiser, rate in self.schedules:
+            for group in optimiser.param_groups:
+                if isinstance(group["lr"], Tensor):  # a CUDA graph reads it at a fixed address
+                    group["lr"].fill_(rate(time))
+                else:
+                    group["lr"] = rate(time)
+
+    @torch.no_grad()
+    def infer(self, function: Callable[[Tensor], Tensor], clouds: Tensor) -> Tensor:
+        """`function` of any number of clouds, in evaluation mode."""
+        self.eval()
+        size = max(1, (2**14 if clouds.is_cpu else 2**18) // clouds.shape[1])
+        return torch.cat([function(part) for part in clouds.split(size)])
+
+
+def descend(optimiser: Optimizer, loss: Tensor) -> None:
+    """One step down `loss`, for this optimiser's parameters alone."""
+    optimiser.zero_grad()
+    loss.backward(inputs=[p for group in optimiser.param_groups for p in group["params"]])
+    optimiser.step()
+
+
+def cosine(share: float) -> float:
+    """Falls from 1 to 0 as `share` goes from 0 to 1."""
+    return (1 + math.cos(math.pi * share)) / 2

@@ -1,0 +1,30 @@
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+
+from pointda10.methods.base import Batch, Losses, Method, Setup, descend
+from pointda10.methods.losses import domain_loss, reverse_gradient
+from pointda10.models.heads import classifier, domain_classifier
+
+
+class DANN(Method):
+    """A domain classifier behind a gradient reversal (Ganin and Lempitsky, ICML 2015)."""
+
+    class Options(Method.Options, frozen=True):
+        domain_weight: float = Field(1.0, ge=0)
+
+    def __init__(self, setup: Setup, options: Options) -> None:
+        super().__init__(setup, options)
+        self.backbone = setup.backbone()
+        self.head = classifier(self.backbone, setup.classes)
+        self.critic = domain_classifier(self.backbone.width)
+        self.optimiser = self.adam(self.parameters())
+
+    def step(self, batch: Batch) -> Losses:
+        source, target = self.backbone(batch.source), self.backbone(batch.target)
+        loss = F.cross_entropy(self.head(source), batch.labels)
+        strength = 2 * torch.sigmoid(10 * batch.time / self.setup.epochs) - 1
+        features = reverse_gradient(torch.cat([source, target]), strength)
+        domain = domain_loss(self.critic(features), len(source))
+        descend(self.optimiser, loss + self.options.domain_weight * domain)
+        return {"class": loss, "domain": domain}

@@ -1,0 +1,22 @@
+import torch.nn.functional as F
+from pydantic import Field
+
+from pointda10.methods.base import Batch, Losses, Method, descend
+from pointda10.methods.losses import mmd
+from pointda10.methods.source_only import SourceOnly
+
+
+class MMD(SourceOnly):
+    """Match the global features' distributions (Long et al., ICCV 2013)."""
+
+    class Options(Method.Options, frozen=True):
+        mmd_weight: float = Field(1.0, ge=0)
+
+    uses_target = True
+
+    def step(self, batch: Batch) -> Losses:
+        source, target = self.backbone(batch.source), self.backbone(batch.target)
+        loss = F.cross_entropy(self.head(source), batch.labels)
+        gap = mmd(source, target, lambda mean: [(mean + 1e-12) * 2.0**i for i in range(-2, 3)])
+        descend(self.optimiser, loss + self.options.mmd_weight * gap)
+        return {"class": loss, "mmd": gap}

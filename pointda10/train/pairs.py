@@ -1,0 +1,110 @@
+"""The domain pairs of a sweep, and whether their data can serve it."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from pointda10.data.store import domain_names, open_domain
+from pointda10.errors import PointDAError, unknown
+from pointda10.train.clouds import Items
+from pointda10.train.protocols import Protocol
+from pointda10.train.settings import DomainStamp
+
+
+class Domains:
+    def __init__(
+        self,
+        root: Path,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        classes: Sequence[str] | None,
+        protocol: Protocol,
+    ) -> None:
+        self.root, self.protocol = root, protocol
+        # With no name to open, the store still explains an empty root.
+        names = [*sources, *targets] + ([] if sources and targets else domain_names(root) or [""])
+        self.splits = {name: open_domain(root, name) for name in dict.fromkeys(names)}
+        self.pairs = [
+            (source, target)
+            for source in self._with_split("train", sources, "source")
+            for target in self._with_split("test", targets, "target")
+            if source != target
+        ]
+        if not self.pairs:
+            raise PointDAError(
+                f"No pair of two different domains can be made from {', '.join(self.splits)} in "
+                f"{root}. Name another --source or --target, or build or add another domain."
+            )
+        used = {name for pair in self.pairs for name in pair}
+        self.splits = {name: splits for name, splits in self.splits.items() if name in used}
+        self.classes = self._classes(classes)
+        self._check_sizes()
+
+    def stamp(self, name: str) -> DomainStamp:
+        splits = self.splits[name]
+        hashes = {split: file.content_hash for split, file in splits.items()}
+        return DomainStamp(
+            name=name, provenance=next(iter(splits.values())).provenance, hashes=hashes
+        )
+
+    def check_training(self, name: str, *, labelled: bool) -> None:
+        file, protocol = self.splits[name]["train"], self.protocol
+        items = len(Items.of(file, self.classes, protocol, "train"))
+        if items < protocol.batch_size:
+            raise PointDAError(
+                f"{file.path} gives {items} items to train on, fewer than one batch of "
+                f"{protocol.batch_size}. Pass a smaller --batch-size, or add more items."
+            )
+        selects = labelled and protocol.selection == "source-val"
+        if selects and not Items.of(file, self.classes, protocol, "validation"):
+            raise PointDAError(
+                f"{file.path} gives no validation items, so source-val cannot choose an epoch. "
+                "Pass --set selection=last."
+            )
+
+    def _with_split(self, split: str, asked: Sequence[str], role: str) -> list[str]:
+        for name in asked:
+            if split not in self.splits[name]:
+                raise PointDAError(
+                    f"{self.root / name} has no {split} split, so it cannot be a {role}. Choose "
+                    f"another, or add the domain again with --{split}."
+                )
+        return [name for name in dict.fromkeys(asked or self.splits) if split in self.splits[name]]
+
+    def _classes(self, asked: Sequence[str] | None) -> tuple[str, ...]:
+        held = {name: next(iter(splits.values())).classes for name, splits in self.splits.items()}
+        shared = sorted(set.intersection(*map(set, held.values())))
+        listing = "".join(f"\n  {name}: {', '.join(classes)}" for name, classes in held.items())
+        if len(shared) < 2:
+            raise PointDAError(
+                f"The domains in {self.root} share fewer than two classes:{listing}\n"
+                "Choose other domains with --source and --target."
+            )
+        if asked is None:
+            if any(len(classes) > len(shared) for classes in held.values()):
+                raise PointDAError(
+                    f"The domains in {self.root} have different classes:{listing}\n"
+                    f"To use those that they share, pass --classes {shlex.quote(','.join(shared))}"
+                )
+            return tuple(shared)
+        for name in asked:
+            if name not in shared:
+                raise unknown(f"class for {' and '.join(held)} together:", name, shared)
+        if len(set(asked)) < 2:
+            raise PointDAError(f"--classes needs at least two of: {', '.join(shared)}.")
+        return tuple(sorted(set(asked)))
+
+    def _check_sizes(self) -> None:
+        for splits in self.splits.values():
+            for file in splits.values():
+                if file.points < self.protocol.points:
+                    raise PointDAError(
+                        f"{file.path} has {file.points} points a cloud, and the run needs "
+                        f"{self.protocol.points}. Pass --points {file.points}, or make the domain "
+                        "again with more points."
+                    )
+                if not Items.of(file, self.classes, self.protocol):
+                    raise PointDAError(
+                        f"{file.path} has no item of the classes {', '.join(self.classes)}. "
+                        "Choose other --classes."
+                    )
