@@ -122,6 +122,11 @@ METHODS = Registry(
         "pointdan": "pointdan:PointDAN",
         "pointdan-glap": "pointdan:PointDANGLAP",
         "pointdan-released": "pointdan_released:PointDANReleased",
+        "pcm": "pcm:PCM",
+        "defrec": "defrec:DefRec",
+        "defrec-pcm": "defrec:DefRecPCM",
+        "gast": "gast:GAST",
+        "self-distillation": "self_distillation:SelfDistillation",
         "supervised": "supervised:Supervised",
     },
 )

@@ -1,0 +1,28 @@
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+
+class MeanTeacher(nn.Module):
+    """A running average of a network's weights and statistics (Tarvainen and Valpola, 2017)."""
+
+    updates: Tensor
+
+    def __init__(self, student: nn.Module, momentum: float) -> None:
+        super().__init__()
+        self.network, self.momentum = deepcopy(student).requires_grad_(False), momentum
+        self.register_buffer("updates", torch.zeros(()))
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network.eval()(x)
+
+    @torch.no_grad()
+    def follow(self, student: nn.Module) -> None:
+        """The plain mean of the student so far, until that moves more slowly than the momentum."""
+        pull = (1 / self.updates.add_(1)).clamp_min(1 - self.momentum)
+        theirs = student.state_dict()
+        for name, mine in self.network.state_dict().items():
+            if mine.is_floating_point():
+                mine.lerp_(theirs[name], pull)
