@@ -50,7 +50,9 @@ def run_folders(folders: Folders, root: PathLike | None) -> list[Path]:
 
 def collect(folders: Sequence[Path]) -> Collection:
     """Of several copies of one run, the one in the earliest folder counts."""
-    finished, unfinished, stored = [], [], []
+    finished: list[RunFolder] = []
+    unfinished: list[RunFolder] = []
+    stored = []
     for folder in folders:
         runs, records = find_runs(folder), sorted(folder.rglob(f"*{external.SUFFIX}"))
         if not runs and not records:

@@ -53,11 +53,18 @@ class Comparison:
         """Those that have an entry."""
         return sorted_pairs({entry.pair for entry in self.entries})
 
+    @cached_property
+    def ranked_pairs(self) -> list[Pair]:
+        """Those that the average and the rank cover."""
+        if self.is_benchmark:
+            return self.pairs if len(self.pairs) in (1, len(BENCHMARK_PAIRS)) else []
+        # No method can adapt to a test-only domain, so it would leave them all without a rank.
+        adaptable = [pair for pair in self.pairs if "train" in self.domains[pair[1]].hashes]
+        return adaptable or self.pairs
+
     @property
     def has_average(self) -> bool:
-        if self.is_benchmark:
-            return self.pairs == BENCHMARK_PAIRS
-        return len(self.pairs) > 1
+        return len(self.ranked_pairs) > 1
 
 
 def sorted_pairs(pairs: Iterable[Pair]) -> list[Pair]:

@@ -70,7 +70,7 @@ def to_latex(grids: Sequence[Grid]) -> str:
             "",
             r"\begin{table*}[htbp]",
             r"\centering",
-            rf"\caption{{{_latex(caption)}}}",
+            rf"\caption{{{_latex(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join('l' if name == 'Method' else 'r' for name in header)}}}",
             r"\toprule",

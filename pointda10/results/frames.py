@@ -68,10 +68,11 @@ def leaderboard_frame(tables: Sequence[Table]) -> pd.DataFrame:
     records = []
     for table in tables:
         comparison = table.comparison
+        covered = " ".join(map(pair_name, comparison.ranked_pairs))
         for row in table.rows:
             record = _names(table, row) | {
                 "rank": row.rank,
-                "average_over": " ".join(map(pair_name, comparison.pairs)) if row.average else None,
+                "average_over": covered if row.average else None,
                 "classes": ",".join(comparison.conditions.classes),
                 "precision": comparison.conditions.precision,
             }

@@ -49,6 +49,10 @@ class Grid:
     def ranked(self) -> bool:
         return any(line.rank for line in self.lines)
 
+    @property
+    def columns_with_spread(self) -> set[int]:
+        return {i for line in self.lines for i, figure in enumerate(line.figures) if figure.spread}
+
 
 def printable(text: str) -> str:
     """Line breaks and control codes in a user's names would break a table or a terminal."""
@@ -204,7 +208,10 @@ def _notes(table: Table) -> list[str]:
     if comparison.is_benchmark:
         notes.append(letters_note(comparison.domains))
     if comparison.is_benchmark and not comparison.has_average:
-        notes.append(f"No average: only {len(comparison.pairs)} of the 6 pairs can be shown.")
+        notes.append(f"No average: it needs all 6 pairs, and has {len(comparison.pairs)}.")
+    elif comparison.ranked_pairs != comparison.pairs:
+        covered = ", ".join(pair_label(pair, letters=False) for pair in comparison.ranked_pairs)
+        notes.append(f"Rank and summary columns cover only {covered}: other targets are test-only.")
     elif comparison.has_average and not comparison.is_benchmark:
         notes.append(f"Avg covers the {len(comparison.pairs)} pairs shown, and no other.")
     if comparison.has_average and not all(row.average for row in table.rows):

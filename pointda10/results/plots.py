@@ -71,7 +71,7 @@ def curves(
                 std = scores[pair].std(axis=0, ddof=1)
                 axes.fill_between(epochs, mean - std, mean + std, color=colour, alpha=0.15, lw=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.grid(axis="y", color="0.9")
         axes.set(xlabel="Epoch", ylabel="Accuracy (%)")
         axes.xaxis.set_label_coords(0.5, -0.14)
@@ -99,8 +99,8 @@ def confusions(
         for row, column in np.argwhere(matrix >= 10) if len(classes) <= 15 else ():
             share = matrix[row, column]
             ink = "white" if share > 65 else "black"
-            place = (column + 0.5, row + 0.5)
-            axes.text(*place, f"{share:.0f}", ha="center", va="center", size=7, color=ink)
+            x, y = column + 0.5, row + 0.5
+            axes.text(x, y, f"{share:.0f}", ha="center", va="center", size=7, color=ink)
     return figure
 
 
@@ -139,7 +139,7 @@ def _page(
     """Laid out by arithmetic: matplotlib's layout engines would draw everything twice more."""
     columns = max(min(columns, len(titles)), 2)
     rows, width = -(-len(titles) // columns), _WIDTH / columns
-    height *= (3 / columns) ** 0.5 if columns == 2 else 1
+    height *= 1.25 if columns == 2 else 1
     lines = [line for text in heading for line in textwrap.wrap(text, 145)]
     titles = [textwrap.fill(title, int((width - left) / 0.075)) for title in titles]
     above = 0.12 + _TEXT_LINE * max(title.count("\n") + 1 for title in titles)
@@ -159,7 +159,8 @@ def _page(
     panels = []
     for index, title in enumerate(titles):
         row, column = divmod(index, columns)
-        x, y = column * width + left, total - top - (row + 1) * step + below
+        x = (column if len(titles) > 1 else 0.5) * width + left
+        y = total - top - (row + 1) * step + below
         box = (x / _WIDTH, y / total, (width - left - 0.15) / _WIDTH, height / total)
         panels.append(figure.add_axes(box))
         panels[-1].set_title(title, size=9)

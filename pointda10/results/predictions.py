@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pointda10.errors import PointDAError
+from pointda10.progress import log
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
@@ -35,6 +36,7 @@ def read_predictions(
 
     found: dict[int, int | None] = {}
     unknown_ids, repeated, unknown_classes = [], [], []
+    numbered = False
     for answer in answers:
         place = _find(places, answer.id)
         if place is None:
@@ -44,11 +46,12 @@ def read_predictions(
         elif place < len(ids):
             number = _find(numbers, answer.prediction)
             if number is None and by_number:
-                number = _whole_number(answer.prediction)
+                number, numbered = _whole_number(answer.prediction), True
             if number not in range(len(classes)):
                 unknown_classes.append(f"{answer.prediction[:80]!r} (line {answer.line})")
             found[place] = number
 
+    key = ", ".join(f"{i} = {name}" if by_number else name for i, name in enumerate(classes))
     problems = {
         "Missing ids": [repr(name) for place, name in enumerate(ids) if place not in found],
         "Repeated ids": repeated,
@@ -60,9 +63,10 @@ def read_predictions(
         if unknown_ids:
             lines.append("A spreadsheet changes ids that look like numbers, unless they are text.")
         if unknown_classes:
-            listed = (f"{i} = {name}" if by_number else name for i, name in enumerate(classes))
-            lines.append(f"The classes are: {', '.join(listed)}.")
+            lines.append(f"The classes are: {key}.")
         raise PointDAError("\n".join([f"{path} cannot be scored.", *lines]))
+    if numbered:
+        log.info("Class numbers are read as %s.", key)
     return [number for _, number in sorted(found.items()) if number is not None]
 
 

@@ -103,8 +103,8 @@ def _scored_classes(
 ) -> tuple[str, ...]:
     shared = [name for name in target.classes if name in source.classes]
     if not asked and set(source.classes) != set(target.classes):
-        step = f"Pass --classes {shlex.quote(','.join(shared))}" if shared else "They share none"
-        raise PointDAError(f"{source.path} and {target.path} have different classes. {step}.")
+        step = f"Pass --classes {shlex.quote(','.join(shared))}" if shared else "They share none."
+        raise PointDAError(f"{source.path} and {target.path} have different classes. {step}")
     for name in asked or ():
         if name not in shared:
             raise unknown("shared class", name, shared)

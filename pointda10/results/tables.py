@@ -63,8 +63,8 @@ class Table:
         return self.rule == self.comparison.conditions.selection != ORACLE
 
     def overall(self, row: Row) -> Cell | None:
-        """What the row is ranked by: its average, or the table's only pair."""
-        pairs = self.comparison.pairs
+        """What the row is ranked by: its average, or the only pair that counts."""
+        pairs = self.comparison.ranked_pairs
         return row.cells.get(pairs[0]) if len(pairs) == 1 else row.average
 
 
@@ -128,7 +128,7 @@ def _row(
         return Cell(accuracy, class_mean, difference)
 
     cells = {pair: found for pair in comparison.pairs if (found := cell([pair]))}
-    overall = cell(comparison.pairs) if comparison.has_average else None
+    overall = cell(comparison.ranked_pairs) if comparison.has_average else None
     return Row(method, kind, entries, scores, cells, overall, baseline)
 
 

@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from pointda10.results.grids import Grid, printable
 
 _Column = list[list[str]]  # the heading, then each row; every cell is a list of lines
-_LABEL_WIDTH = 22
+_NARROWEST_LABEL = 15
 # A pipe on Windows cannot carry the arrow.
 _PLAIN = str.maketrans({"→": "->", "–": "-"})
 
@@ -22,8 +22,9 @@ def to_text(grid: Grid, width: int) -> str:
     figures = _figure_columns(grid, stacked=False)
     if _span([*start, labels, *figures], gap=1) > width:
         figures = _figure_columns(grid, stacked=True)
-        room = max(width - _span([*start, *figures], gap=1) - 1, _LABEL_WIDTH)
-        labels = [chop_cells(cell[0], room) for cell in labels]
+        room = width - _span([*start, *figures], gap=1) - 1
+        room = room if room >= _NARROWEST_LABEL else max(width // 3, _NARROWEST_LABEL)
+        labels = [textwrap.wrap(cell[0], room) or cell for cell in labels]
 
     blocks: list[list[_Column]] = []
     for column in figures:

@@ -9,6 +9,7 @@ from pointda10.results.figures import principal_plane, table_plots
 from pointda10.results.leaderboard import Standings
 from pointda10.results.redaction import public_command, without_paths
 from pointda10.results.report import report
+from pointda10.train.folder import Features
 from tests.results.runs import HOSTILE, LABELS, PAIRS, stamp, write_run
 
 PAIR = [stamp(name, "synthetic") for name in PAIRS[0]]
@@ -16,8 +17,7 @@ PAIR = [stamp(name, "synthetic") for name in PAIRS[0]]
 
 def write_features(run, gap):
     source = np.random.default_rng(0).normal(size=(len(LABELS), 32)).astype(np.float16)
-    arrays = {"source": source, "target": source + gap}
-    np.savez(run.path / "features.npz", **arrays, source_labels=LABELS, target_labels=LABELS)
+    run.write_features(Features(source, source + gap, LABELS, LABELS))
 
 
 @pytest.fixture(scope="module")

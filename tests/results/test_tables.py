@@ -138,17 +138,21 @@ def test_the_benchmark_has_no_average_or_rank_before_all_six_pairs(tmp_path):
 
 
 def test_other_domains_say_what_the_average_covers(tmp_path):
-    cad, scans = stamp("cad", "own"), stamp("scans", "own", splits=["test"])
-    write_run(tmp_path, pair=(cad, scans), curve=[40])
-    write_run(tmp_path, pair=(cad, stamp("voxels", "own")), curve=[60])
-    write_run(tmp_path, "dann", pair=(cad, stamp("voxels", "own")), curve=[99])
-    table = rows(tmp_path)
-    assert table.loc["source-only", ["average", "average_over"]].tolist() == [
-        50,
-        "cad->scans cad->voxels",
-    ]
-    assert table.loc["dann", ["average", "rank"]].isna().all()
+    cad, voxels = stamp("cad", "own"), stamp("voxels", "own")
+    for method, right in {"source-only": 40, "dann": 50}.items():
+        write_run(tmp_path, method, (cad, voxels), curve=[right])
+        write_run(tmp_path, method, (voxels, cad), curve=[right + 20])
+    write_run(tmp_path, "mmd", (cad, voxels), curve=[99])
+    write_run(tmp_path, pair=(cad, stamp("scans", "own", splits=["test"])), curve=[1])
+    board = leaderboard(tmp_path)
+    table = board.table.set_index("method").query("kind == 'reproduced'")
+    assert table.average.dropna().to_dict() == {"dann": 60, "source-only": 50}
+    assert table["rank"].dropna().to_dict() == {"dann": 1, "source-only": 2}
+    assert table.average_over["dann"] == "cad->voxels voxels->cad"
+    assert table["cad->scans_mean"]["source-only"] == 1
     assert not [name for name in table if name.startswith("scans")]
+    notes = " ".join(accuracy_grid(board.standings.headline[0]).notes)
+    assert "cover only cad→voxels, voxels→cad" in notes
 
 
 def test_other_code_under_one_name_is_another_row_with_the_matching_baseline(tmp_path):
