@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 SPLITS = ("train", "test")
 PointOrder = Literal["farthest", "random"]
 _RESERVED_NAMES = ("raw", "runs")
+_REPLACEABLE = {"train.h5", "test.h5", ".DS_Store"}
 
 
 @dataclass(frozen=True)
@@ -163,10 +164,19 @@ def check_destination(root: Path, name: str, provenance: Provenance) -> None:
             f"{name!r} cannot name a domain. Use up to 64 letters, digits, '.', '_' and '-', "
             f"and none of: {', '.join(_RESERVED_NAMES)}."
         )
+    folder = root / name
+    if folder.exists() and {path.name for path in folder.iterdir()} - _REPLACEABLE:
+        raise PointDAError(
+            f"{folder} holds files that pointda10 did not write. Move them, or choose another "
+            "--root."
+        )
     if provenance.origin == "own":
         return
     for other in set(domain_names(root)) - {name}:
-        origin = next(iter(open_domain(root, other).values())).provenance.origin
+        try:
+            origin = next(iter(open_domain(root, other).values())).provenance.origin
+        except PointDAError:  # or two damaged domains would each block the other's repair
+            continue
         if origin not in ("own", provenance.origin):
             raise PointDAError(
                 f"{root / other} belongs to the {origin} dataset, and {name} would belong to the "
@@ -197,11 +207,6 @@ def write_domain(
                 f"{folder} already holds other data. Pass --overwrite to replace it, or choose "
                 "another --root."
             )
-    if folder.exists() and {path.name for path in folder.iterdir()} - {"train.h5", "test.h5"}:
-        raise PointDAError(
-            f"{folder} holds files that pointda10 did not write. Move them, or choose another "
-            "--root."
-        )
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
@@ -219,6 +224,10 @@ def write_domain(
             folder.rename(old)
         staging.rename(folder)
         shutil.rmtree(old, ignore_errors=True)
+    except (OSError, RuntimeError) as error:  # HDF5 raises either when the disk is full
+        raise PointDAError(
+            f"Cannot write {folder}: {error}. Check the free space, and run the command again."
+        ) from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

@@ -30,6 +30,11 @@ class Failure:
     message: str
 
 
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise PointDAError(f"--workers must be at least 1, not {workers}.")
+
+
 def map_items(
     function: Function,
     items: Mapping[str, Any],
@@ -44,8 +49,7 @@ def map_items(
     names it by `str(item)`. Results are kept in the file `cache` and reused by key, so a key must
     change with anything that changes its result. Delete the file once they are stored for good.
     """
-    if workers is not None and workers < 1:
-        raise PointDAError(f"--workers must be at least 1, not {workers}.")
+    check_workers(workers)
     with _opened(cache) as database, progress_bars() as bars:
         bar = bars.add_task(description, total=len(items))
         todo = dict(items)

@@ -33,7 +33,7 @@ class Remote:
 
     urls: tuple[str, ...]
     path: Path
-    pin: Pin = Pin()
+    pin: Pin
 
 
 class Source(BaseModel, extra="forbid"):
