@@ -1,6 +1,8 @@
-"""Labelled clouds that come stacked in one HDF5 or npz file."""
+"""Clouds that come as arrays: one in an npy file, or many with labels in HDF5 or npz."""
 
+import io
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -10,17 +12,25 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from pointda10.data.catalogue import Z_UP
+from pointda10.data.store import Split, normalise
 from pointda10.errors import PointDAError
 
-HDF5_SUFFIXES = (".h5", ".hdf5")
-SUFFIXES = (*HDF5_SUFFIXES, ".npz")
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+STACK_SUFFIXES = (*_HDF5_SUFFIXES, ".npz")
 MAX_ARRAY_BYTES = 8 << 30
+_MOST_COLUMNS = 16  # coordinates, normals, colours and the like
 _KEYS = {
     "data": ("data", "points"),
     "label": ("label", "labels"),
     "id": ("id", "ids"),
     "classes": ("classes", "class_names"),
 }
+# What numpy, h5py and zipfile raise on damaged files, and on headers that declare huge arrays.
+_BAD_FILE = (
+    *(OSError, ValueError, EOFError, KeyError, TypeError, RuntimeError, OverflowError),
+    *(MemoryError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 
 
 @dataclass(frozen=True)
@@ -33,18 +43,43 @@ class Stack:
 def read_stack(file: IO[bytes], name: str, classes: Sequence[str] | None = None) -> Stack:
     """The clouds in the file called `name`. `classes` names numeric labels in the file's place."""
     try:
-        arrays = _read_hdf5(file) if name.lower().endswith(HDF5_SUFFIXES) else _read_npz(file)
-        clouds = _clouds(arrays["data"])
+        arrays = _read_hdf5(file) if name.lower().endswith(_HDF5_SUFFIXES) else _read_npz(file)
+        clouds = _coordinates(arrays["data"], 3)
         if classes is None and "classes" in arrays:
             classes = _texts(arrays["classes"])
         labels = _class_names(_column(arrays, "label", len(clouds)), classes)
         ids = _texts(_column(arrays, "id", len(clouds))) if "id" in arrays else None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _BAD_FILE as error:
         raise PointDAError(
             f"{name} cannot be used: {error}. It needs `data` (items, points, 3) and `label` "
             "(items), and may have `id` and `classes`."
         ) from error
     return Stack(clouds, labels, ids)
+
+
+def read_npy(name: str, content: bytes) -> np.ndarray:
+    """The (points, 3) cloud in an npy file. Further columns, such as normals, are dropped."""
+    try:
+        return _coordinates(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False), 2)
+    except _BAD_FILE as error:
+        raise PointDAError(
+            f"{name} cannot be used: {error}. It must hold one array of numbers, (points, 3)."
+        ) from error
+
+
+def make_split(
+    clouds: Sequence[np.ndarray],
+    labels: Sequence[int],
+    ids: Sequence[str],
+    frames: Sequence[np.ndarray] | None = None,
+) -> Split:
+    """The split of clouds of one size, each given in its own frame (by default, +Z up)."""
+    frame = np.array([Z_UP] * len(clouds) if frames is None else frames)
+    data = np.empty((len(clouds), *clouds[0].shape), np.float32)
+    centre, scale = np.empty((len(clouds), 3)), np.empty(len(clouds))
+    for row, cloud in enumerate(clouds):
+        data[row], centre[row], scale[row] = normalise(cloud @ frame[row])
+    return Split(data, np.array(labels), ids, centre, scale, frame)
 
 
 def _read_hdf5(file: IO[bytes]) -> dict[str, np.ndarray]:
@@ -74,11 +109,11 @@ def _choose_keys(sizes: Mapping[str, int]) -> dict[str, str]:
     return keys
 
 
-def _clouds(data: np.ndarray) -> np.ndarray:
-    if data.ndim != 3 or data.shape[2] < 3 or not data.size or data.dtype.kind not in "fiu":
-        raise ValueError(f"`data` is {data.dtype} of shape {data.shape}")
-    if data.shape[1] == 3 and data.shape[2] > 3:
-        raise ValueError(f"`data` has shape {data.shape}, so its last two axes are swapped")
+def _coordinates(data: np.ndarray, axes: int) -> np.ndarray:
+    if data.ndim != axes or data.shape[-1] < 3 or not data.size or data.dtype.kind not in "fiu":
+        raise ValueError(f"its array is {data.dtype} of shape {data.shape}")
+    if data.shape[-1] > max(data.shape[-2], _MOST_COLUMNS):
+        raise ValueError(f"its array has shape {data.shape}, with the last two axes swapped")
     return data[..., :3]
 
 

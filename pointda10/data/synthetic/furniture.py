@@ -30,12 +30,11 @@ class Workshop:
         return join(getattr(self, class_name)()).scaled(1, 1, self.style.height)
 
     def bathtub(self) -> Parts:
-        length, depth, height = self._draw((1.4, 1.8), (0.7, 0.85), (0.48, 0.62))
-        free_standing = self._round()
-        foot = 0.38 if free_standing else 0.5
+        length, depth, height = self._draw((1.3, 1.9), (0.65, 0.95), (0.45, 0.65))
+        foot, squareness = self._draw((0.35, 0.44), (0.1, 0.7)) if self._round() else (0.5, 0.95)
         rim = 0.5 - 0.05 * self.style.thickness
-        profile = [(0, 0), (foot, 0), (0.5, 1), (rim, 1), (0.34, 0.15), (0, 0.12)]
-        shell = lathe(profile, 20, 0.4 if free_standing else 0.95)
+        profile = [(0, 0), (foot, 0), (0.5, 1), (rim, 1), (foot - 0.05, 0.15), (0, 0.12)]
+        shell = lathe(profile, 20, squareness)
         yield shell.scaled(length, depth, height)
         if self._extra():
             yield cylinder(0.02, 0.18, 6).moved(x=0.47 * length, z=height)

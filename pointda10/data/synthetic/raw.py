@@ -82,7 +82,7 @@ def _write_modelnet(path: Path, workshop: Workshop, splits: list[str]) -> dict[s
         for name, label in class_map("modelnet").items():
             for number, split in enumerate(splits, start=1):
                 # As in ModelNet, meshes share no heading, origin or unit.
-                piece = workshop.make(CLASSES[label]).turned("z", 90 * rng.integers(4))
+                piece = workshop.make(CLASSES[label]).turned("z", 90 * int(rng.integers(4)))
                 unit = 10 ** rng.uniform(0, 3)
                 piece = piece.moved(*rng.normal(size=3)).scaled(unit, unit, unit)
                 item = f"{name}_{number:04d}"

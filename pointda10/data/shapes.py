@@ -1,0 +1,93 @@
+"""One of a user's files, mesh or cloud, as points."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Literal
+
+import numpy as np
+
+from pointda10.data.archives import Member, list_files
+from pointda10.data.arrays import read_npy
+from pointda10.data.catalogue import Y_UP, Z_UP
+from pointda10.data.meshes import MESH_SUFFIXES, Mesh, read_mesh
+from pointda10.data.sampling import check_point_count, draw_points, item_generator, sample_surface
+from pointda10.data.store import normalise
+from pointda10.data.xyz import read_xyz
+from pointda10.errors import PointDAError, unknown
+from pointda10.roots import PathLike
+
+Up = Literal["y", "z"]
+DEFAULT_POINTS = 2048
+_CLOUD_READERS = {".npy": read_npy} | dict.fromkeys((".xyz", ".pts", ".txt", ".csv"), read_xyz)
+SHAPE_SUFFIXES = (*MESH_SUFFIXES, *_CLOUD_READERS)
+_FRAMES = {"y": Y_UP, "z": Z_UP}
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws at most `points` points of a shape, in random order, +Z up, in its own units.
+
+    The draw is seeded from the geometry, so copies of a shape give one cloud under any name.
+    Clouds are shuffled even when kept whole: a protocol that takes the first points of a cloud in
+    scan order would see only a part of the object.
+    """
+
+    points: int
+    up: Up
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_point_count(self.points)
+        if self.up not in _FRAMES:
+            raise unknown("up axis", self.up, _FRAMES)
+
+    def from_file(self, member: Member) -> np.ndarray:
+        name, suffix = str(member), PurePath(member.name).suffix.lower()
+        if suffix in _CLOUD_READERS:
+            return self.from_cloud(name, _CLOUD_READERS[suffix](name, member.read()))
+        mesh = read_mesh(name, member.read())
+        return (
+            self._from_mesh(mesh) if len(mesh.triangles) else self.from_cloud(name, mesh.vertices)
+        )
+
+    def from_cloud(self, name: str, cloud: np.ndarray) -> np.ndarray:
+        cloud = np.ascontiguousarray(cloud, np.float64)
+        if not np.abs(cloud).max(initial=0) < 1e150:  # beyond this, squares overflow
+            raise PointDAError(f"{name} has a NaN or an infinite coordinate. Remove such points.")
+        if (cloud == cloud[:1]).all():
+            raise PointDAError(f"{name} has no two different points. Remove or replace it.")
+        drawn = draw_points(cloud, min(len(cloud), self.points), self._generator(cloud))
+        return drawn @ _FRAMES[self.up]
+
+    def _from_mesh(self, mesh: Mesh) -> np.ndarray:
+        return sample_surface(mesh, self.points, self._generator(mesh.vertices)) @ _FRAMES[self.up]
+
+    def _generator(self, geometry: np.ndarray) -> np.random.Generator:
+        return item_generator(hashlib.sha256(geometry + 0.0).hexdigest(), self.seed)  # -0.0 is 0.0
+
+
+def fill(name: str, cloud: np.ndarray, points: int, *, pad: bool) -> np.ndarray:
+    """`cloud` with exactly `points` points. It repeats them only if `pad` allows."""
+    if len(cloud) == points:
+        return cloud
+    if not pad:
+        raise PointDAError(
+            f"{name} has only {len(cloud):,} of the {points:,} points needed. Lower --points, or "
+            "pass --pad to repeat its points."
+        )
+    return np.resize(cloud, (points, 3))
+
+
+def load_cloud(
+    path: PathLike, points: int = DEFAULT_POINTS, *, up: Up = "z", seed: int = 0, pad: bool = False
+) -> np.ndarray:
+    """The mesh or cloud in a file as `add` would store it: (points, 3), +Z up, in the unit ball."""
+    path = Path(path).expanduser()
+    if path.is_dir() or path.suffix.lower() not in SHAPE_SUFFIXES:
+        raise PointDAError(
+            f"{path} is no mesh or cloud. Name a file of {', '.join(SHAPE_SUFFIXES)}."
+        )
+    [member] = list_files(path)
+    cloud = Sampler(points, up, seed).from_file(member)
+    return normalise(fill(str(path), cloud, points, pad=pad))[0]
