@@ -44,8 +44,10 @@ def table_plots(table: Table, methods: Sequence[str]) -> Iterator[Plot]:
 
 
 def principal_plane(features: np.ndarray) -> np.ndarray:
-    """Each row's place along the two directions in which the rows vary most."""
+    """Each row's place along the two directions in which the unit-length rows vary most."""
     features = np.nan_to_num(features).astype(np.float32)  # float16 can overflow
+    # Otherwise a few long features take up the picture.
+    features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     features -= features.mean(axis=0)
     # Subspace iteration: several times faster than a full decomposition, and as good for a picture.
     basis = np.random.default_rng(0).standard_normal((features.shape[1], 16), np.float32)
@@ -97,7 +99,7 @@ def _embeddings(table: Table, row: Row, stem: str) -> Iterator[Plot]:
     if planes:
         caption = (
             f"Global features before ({BASELINE}) and after adaptation ({row.method}), "
-            "on each panel's first two principal components."
+            "at unit length, on each panel's first two principal components."
         )
         draw = partial(plots.embeddings, _heading(table, caption), _classes(table), planes)
         yield Plot(stem, caption, draw)

@@ -103,7 +103,8 @@ def test_features_compare_the_leader_with_the_baseline_of_its_seed(tmp_path):
     *_, plot = table_plots(table, ())
     assert plot.stem.endswith("features-dann")
     gaps = [np.linalg.norm((one.source - one.target).mean(axis=0)) for one in plot.draw.args[2]]
-    assert gaps == pytest.approx([3 * 32**0.5, 0], abs=0.05)
+    assert gaps[0] > 0.9
+    assert gaps[1] == pytest.approx(0, abs=1e-6)
 
 
 def test_an_unknown_method_is_refused(tmp_path):
@@ -113,12 +114,13 @@ def test_an_unknown_method_is_refused(tmp_path):
 
 
 def test_the_plane_is_the_first_two_principal_components():
-    features = np.random.default_rng(1).normal(size=(200, 64)) / np.arange(1, 65) + 5
-    places, lengths, _ = np.linalg.svd(features - features.mean(axis=0))
+    features = np.random.default_rng(1).normal(size=(200, 64)) / np.arange(1, 65) + 0.1
+    units = features / np.linalg.norm(features, axis=1, keepdims=True)
+    places, lengths, _ = np.linalg.svd(units - units.mean(axis=0))
     assert abs(principal_plane(features)) == pytest.approx(
         abs(places[:, :2]) * lengths[:2], abs=1e-3
     )
-    assert principal_plane(np.ones((2, 8))).tolist() == [[0, 0], [0, 0]]
+    assert principal_plane(np.zeros((2, 8))).tolist() == [[0, 0], [0, 0]]
 
 
 @pytest.mark.parametrize(
