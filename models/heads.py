@@ -1,11 +1,14 @@
 """Networks that read a backbone's features."""
 
-import torch
+from itertools import pairwise
+from typing import cast
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pointda10.models.backbone import Backbone, Features
 from pointda10.models.layers import Layer
+from pointda10.models.ops.hidden import through_hidden
 
 
 def classifier(backbone: Backbone, classes: int, hidden: tuple[int, ...] = (512, 256)) -> nn.Module:
@@ -47,22 +50,28 @@ class TwinClassifiers(nn.Module):
 
 
 class PointDecoder(nn.Module):
-    """Coordinates for each point, from its own features and its cloud's."""
+    """Coordinates for each point, from its own features and its cloud's. It serves training only.
+
+    Three hidden layers with batch norm and ReLU, the first two with dropout.
+    """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        self.widths = [sum(backbone.point_widths), backbone.width]
-        self.first = Layer(sum(self.widths), 256, bias=False)
-        self.rest = nn.Sequential(
-            nn.Dropout(0.5),
-            Layer(256, 256, bias=False),
-            nn.Dropout(0.5),
-            Layer(256, 128, bias=False),
-            nn.Linear(128, 3, bias=False),
+        self.inputs = [*backbone.point_widths, backbone.width]
+        widths = [sum(self.inputs), 256, 256, 128, 3]
+        self.maps = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in pairwise(widths))
+        self.norms = nn.ModuleList(
+            nn.BatchNorm1d(width, track_running_stats=False) for width in widths[1:-1]
         )
 
     def forward(self, features: Features) -> Tensor:
+        first, *later = self.maps.parameters()
+        *of_points, of_cloud = first.split(self.inputs, dim=1)
         # The cloud's share of the first layer is one product for the cloud, not one a point.
-        of_point, of_cloud = self.first.linear.weight.split(self.widths, dim=1)
-        product = F.linear(torch.cat(features.per_point, 2), of_point)
-        return self.rest(self.first.finish(product + F.linear(features.pooled, of_cloud)[:, None]))
+        clouds, points, _ = features.per_point[0].shape
+        z = F.linear(features.pooled, of_cloud)[:, None].expand(-1, points, -1).flatten(0, 1)
+        for x, weight in zip(features.per_point, of_points, strict=True):
+            z.addmm_(x.flatten(0, 1), weight.T)
+        for norm, weight, dropout in zip(self.norms, later, (True, True, False), strict=True):
+            z = through_hidden(z, cast(nn.BatchNorm1d, norm), weight, dropout=dropout)
+        return z.view(clouds, points, 3)

@@ -13,7 +13,7 @@ _MOMENTUM = 0.1
 
 
 class Layer(nn.Module):
-    """The layer on the last axis of its input, as usually computed. `slope` makes ReLU leaky."""
+    """The layer on (batch, channels), as usually computed. `slope` makes ReLU leaky."""
 
     def __init__(self, inputs: int, outputs: int, slope: float = 0.0, bias: bool = True) -> None:
         super().__init__()
@@ -22,18 +22,14 @@ class Layer(nn.Module):
         self.slope = slope
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.finish(self.linear(x))
-
-    def finish(self, product: Tensor) -> Tensor:
-        """The rest of the layer, for a caller that has a cheaper way to the linear map's result."""
-        return self.activate(self.norm(product.flatten(0, -2))).view(product.shape)
+        return self.activate(self.norm(self.linear(x)))
 
     def activate(self, x: Tensor) -> Tensor:
         return F.leaky_relu_(x, self.slope) if self.slope else x.relu_()
 
 
 class PointLayer(Layer):
-    """The same function for inputs with many rows, without any tensor before the activation.
+    """The same function on (..., channels) with many rows, with no tensor before the activation.
 
     The batch statistics of Wx are W·m and diag(W·C·Wᵀ), with m and C the moments of x. So the
     norm folds into the weight and bias beforehand. The activation is monotone, so a maximum can

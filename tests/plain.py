@@ -109,7 +109,10 @@ class PlainReleasedNodes(PlainNodes):
 class PlainDecoder(PointDecoder):
     def forward(self, features):
         pooled = features.pooled[:, None].expand(-1, features.per_point[0].shape[1], -1)
-        return self.rest(self.first(torch.cat([*features.per_point, pooled], 2)))
+        x = torch.cat([*features.per_point, pooled], 2).flatten(0, 1)
+        for linear, norm, dropped in zip(self.maps, self.norms, (0.5, 0.5, 0), strict=False):
+            x = F.dropout(norm(linear(x)).relu_(), dropped)
+        return self.maps[-1](x).view(len(pooled), -1, 3)
 
 
 class PlainDGCNN(DGCNN):

@@ -10,13 +10,10 @@ from pointda10.errors import PointDAError
 from pointda10.metrics import Scores
 from pointda10.results.entries import ORACLE, Choice, Conditions, Entry, sorted_scores
 from pointda10.train.settings import DomainStamp
+from pointda10.versions import read_versioned
 
 FORMAT_VERSION = 1
 SUFFIX = ".external.json"
-
-
-class _Versioned(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
 
 
 class Claim(BaseModel, frozen=True):
@@ -38,7 +35,8 @@ class Claim(BaseModel, frozen=True):
         return Path("external", f"{pair}_{digest}_seed{self.seed}{SUFFIX}")
 
 
-class ExternalRecord(_Versioned, frozen=True):
+class ExternalRecord(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
     claim: Claim
     predictions: list[NonNegativeInt]  # indices into the claim's classes, in the split's order
     labels: list[NonNegativeInt]
@@ -60,13 +58,7 @@ class ExternalRecord(_Versioned, frozen=True):
 
 def read_record(path: Path) -> ExternalRecord:
     try:
-        text = path.read_bytes()
-        if (version := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
-            raise PointDAError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade pointda10."
-            )
-        return ExternalRecord.model_validate_json(text)
+        return read_versioned(path, ExternalRecord, FORMAT_VERSION)
     except (OSError, ValueError) as error:
         raise PointDAError(
             f"{path} cannot be read: {error}\nDelete it, and run `pointda10 score` again."

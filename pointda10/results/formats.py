@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pointda10.results.grids import Grid, Line, printable
+from pointda10.text import not_formula
 
-_FORMULA = re.compile(r"^(?=\s*[=+\-@]|[\t\r\n])")
 # Colons and "www." are escaped because GitHub turns them into links and emoji.
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?! )|(?<=www)\.")
 _LATEX = str.maketrans(
@@ -43,7 +43,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def _not_formula(text: str) -> str:
-    return printable(_FORMULA.sub("'", text))
+    return printable(not_formula(text))
 
 
 def to_markdown(grids: Sequence[Grid], notes: Sequence[str] = ()) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pointda10.errors import PointDAError
 from pointda10.progress import log
+from pointda10.text import not_formula
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
@@ -117,10 +118,11 @@ def _below_header(text: str, separator: str) -> list[_Answer] | None:
 
 
 def _places(names: Sequence[str]) -> dict[str, int]:
-    """Each name's place, also under its loose form where no other name shares that."""
+    """Each name's place, also as our CSV files write it, and loosely where that is unambiguous."""
     counts = Counter(map(_loose, names))
     loose = {_loose(name): place for place, name in enumerate(names) if counts[_loose(name)] == 1}
-    return loose | {name: place for place, name in enumerate(names)}
+    escaped = {not_formula(name): place for place, name in enumerate(names)}
+    return loose | escaped | {name: place for place, name in enumerate(names)}
 
 
 def _find(places: Mapping[str, int], name: str) -> int | None:

@@ -1,11 +1,12 @@
 """Scoring predictions that were made elsewhere."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pointda10 import __version__
+from pointda10.data.classes import shared_classes
 from pointda10.data.store import SplitFile, open_domain
 from pointda10.errors import PointDAError, unknown
 from pointda10.files import write_text
@@ -63,9 +64,9 @@ def score(
         backbone=backbone,
         protocol=protocol,
         selection=selection,
-        classes=_scored_classes(sources["train"], targets["test"], classes),
-        source=_stamp(source, sources),
-        target=_stamp(target, targets),
+        classes=shared_classes({target: targets["test"], source: sources["train"]}, classes),
+        source=DomainStamp.of(source, sources),
+        target=DomainStamp.of(target, targets),
         seed=seed,
     )
     path = Path(predictions).expanduser()
@@ -91,24 +92,6 @@ def score(
         stored.parent.mkdir(exist_ok=True)
         write_text(stored, record.model_dump_json() + "\n")
     return Scored(record.scores, claim.classes, stored, leaderboard(folder))
-
-
-def _stamp(name: str, splits: Mapping[str, SplitFile]) -> DomainStamp:
-    hashes = {split: file.content_hash for split, file in splits.items()}
-    return DomainStamp(name=name, provenance=next(iter(splits.values())).provenance, hashes=hashes)
-
-
-def _scored_classes(
-    source: SplitFile, target: SplitFile, asked: Sequence[str] | None
-) -> tuple[str, ...]:
-    shared = [name for name in target.classes if name in source.classes]
-    if not asked and set(source.classes) != set(target.classes):
-        step = f"Pass --classes {shlex.quote(','.join(shared))}" if shared else "They share none."
-        raise PointDAError(f"{source.path} and {target.path} have different classes. {step}")
-    for name in asked or ():
-        if name not in shared:
-            raise unknown("shared class", name, shared)
-    return tuple(dict.fromkeys(asked or shared))
 
 
 def _answers_and_labels(

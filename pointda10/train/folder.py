@@ -1,7 +1,5 @@
 """The files of one run. Reading them needs neither torch nor the data root."""
 
-import csv
-import io
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -14,18 +12,17 @@ from pydantic import BaseModel
 
 from pointda10.errors import PointDAError
 from pointda10.files import atomic, scratch_path, write_text
+from pointda10.text import csv_text
 from pointda10.train.settings import RunSettings
+from pointda10.versions import read_versioned
 
 FORMAT_VERSION = 1
 
 
-class _Versioned(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
-
-
-class RunRecord(_Versioned, frozen=True):
+class RunRecord(BaseModel, frozen=True):
     """`settings.json`."""
 
+    format_version: int = FORMAT_VERSION
     settings: RunSettings
     command: str  # repeats this run alone
     environment: dict[str, str]  # pointda10, torch, numpy, python, device, threads
@@ -107,13 +104,7 @@ class RunFolder:
     def read_record(self) -> RunRecord:
         path = self.path / "settings.json"
         try:
-            text = path.read_bytes()
-            if (version := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
-                raise PointDAError(
-                    f"{path} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade pointda10."
-                )
-            return RunRecord.model_validate_json(text)
+            return read_versioned(path, RunRecord, FORMAT_VERSION)
         except (OSError, ValueError) as error:
             raise self.damaged(path, error) from error
 
@@ -145,12 +136,9 @@ class RunFolder:
 
     def finish(self, evaluations: Evaluations, result: RunResult, classes: Sequence[str]) -> None:
         self._write_arrays("evaluations.npz", evaluations)
-        table = io.StringIO()
         names = [classes[index] for index in evaluations.predictions[result.epoch - 1]]
-        csv.writer(table, lineterminator="\n").writerows(
-            [("id", "prediction"), *zip(evaluations.ids, names, strict=True)]
-        )
-        write_text(self.path / "predictions.csv", table.getvalue())
+        rows = [("id", "prediction"), *zip(evaluations.ids, names, strict=True)]
+        write_text(self.path / "predictions.csv", csv_text(rows))
         self.failure.unlink(missing_ok=True)
         write_text(self.path / "result.json", result.model_dump_json(indent=2) + "\n")
 

@@ -1,11 +1,11 @@
 """The domain pairs of a sweep, and whether their data can serve it."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from pointda10.data.classes import shared_classes
 from pointda10.data.store import domain_names, open_domain
-from pointda10.errors import PointDAError, unknown
+from pointda10.errors import PointDAError
 from pointda10.train.clouds import Items
 from pointda10.train.protocols import Protocol
 from pointda10.train.settings import DomainStamp
@@ -37,15 +37,12 @@ class Domains:
             )
         used = {name for pair in self.pairs for name in pair}
         self.splits = {name: splits for name, splits in self.splits.items() if name in used}
-        self.classes = self._classes(classes)
+        files = {name: next(iter(splits.values())) for name, splits in self.splits.items()}
+        self.classes = tuple(sorted(shared_classes(files, classes)))
         self._check_sizes()
 
     def stamp(self, name: str) -> DomainStamp:
-        splits = self.splits[name]
-        hashes = {split: file.content_hash for split, file in splits.items()}
-        return DomainStamp(
-            name=name, provenance=next(iter(splits.values())).provenance, hashes=hashes
-        )
+        return DomainStamp.of(name, self.splits[name])
 
     def check_training(self, name: str, *, labelled: bool) -> None:
         file, protocol = self.splits[name]["train"], self.protocol
@@ -70,29 +67,6 @@ class Domains:
                     f"another, or add the domain again with --{split}."
                 )
         return [name for name in dict.fromkeys(asked or self.splits) if split in self.splits[name]]
-
-    def _classes(self, asked: Sequence[str] | None) -> tuple[str, ...]:
-        held = {name: next(iter(splits.values())).classes for name, splits in self.splits.items()}
-        shared = sorted(set.intersection(*map(set, held.values())))
-        listing = "".join(f"\n  {name}: {', '.join(classes)}" for name, classes in held.items())
-        if len(shared) < 2:
-            raise PointDAError(
-                f"The domains in {self.root} share fewer than two classes:{listing}\n"
-                "Choose other domains with --source and --target."
-            )
-        if asked is None:
-            if any(len(classes) > len(shared) for classes in held.values()):
-                raise PointDAError(
-                    f"The domains in {self.root} have different classes:{listing}\n"
-                    f"To use those that they share, pass --classes {shlex.quote(','.join(shared))}"
-                )
-            return tuple(shared)
-        for name in asked:
-            if name not in shared:
-                raise unknown(f"class for {' and '.join(held)} together:", name, shared)
-        if len(set(asked)) < 2:
-            raise PointDAError(f"--classes needs at least two of: {', '.join(shared)}.")
-        return tuple(sorted(set(asked)))
 
     def _check_sizes(self) -> None:
         for splits in self.splits.values():

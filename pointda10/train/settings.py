@@ -5,18 +5,26 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from pointda10.data.naming import Provenance, dataset_name
 from pointda10.train.protocols import Protocol
 
+if TYPE_CHECKING:
+    from pointda10.data.store import SplitFile
+
 
 class DomainStamp(BaseModel, frozen=True):
     name: str
     provenance: Provenance
     hashes: dict[str, str]  # the content hash of each split that the domain has
+
+    @classmethod
+    def of(cls, name: str, splits: Mapping[str, "SplitFile"]) -> "DomainStamp":
+        hashes = {split: file.content_hash for split, file in splits.items()}
+        return cls(name=name, provenance=next(iter(splits.values())).provenance, hashes=hashes)
 
 
 class RunSettings(BaseModel, frozen=True):

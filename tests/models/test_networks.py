@@ -1,9 +1,12 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
+from pointda10.models.backbone import Features
 from pointda10.models.dgcnn import DGCNN
-from pointda10.models.heads import classifier
+from pointda10.models.heads import PointDecoder, classifier
 from pointda10.models.nodes import NODE_WIDTH, NodeEncoder, Nodes, ReleasedNodes
+from pointda10.models.ops import hidden
 from pointda10.models.pointnet import PointNet
 from tests import plain
 
@@ -55,3 +58,32 @@ def test_the_offsets_learn_through_the_interpolation():
     features.square().sum().backward()
     assert encoder.nodes.edge_weights.weight.grad.abs().min() > 0
     assert not torch.equal(nodes.place, nodes.start)
+
+
+@pytest.mark.parametrize("points", [7, 1100])
+def test_decoder_is_the_plain_one(device, monkeypatch, points):
+    monkeypatch.setattr(hidden, "coin_flips", lambda like: F.dropout(torch.ones_like(like)) > 0)
+    decoder = PointDecoder(PointNet()).to(device, torch.float64)
+    for norm in decoder.norms:
+        norm.weight.data.normal_(), norm.bias.data.normal_()
+    shapes = [(3, 1024), *((3, points, width) for width in PointNet.point_widths)]
+    inputs = [
+        (torch.randn(shape) + 50).to(device, torch.float64).requires_grad_() for shape in shapes
+    ]
+    outcomes = []
+    for one in (decoder, plain.plain_copy(decoder)):
+        torch.manual_seed(0)
+        output = one(Features(inputs[0], inputs[1:]))
+        outcomes.append(
+            (output, torch.autograd.grad(output.sin().sum(), [*inputs, *one.parameters()]))
+        )
+    torch.testing.assert_close(*outcomes)
+
+
+def test_coin_flips_are_fair_and_independent():
+    torch.manual_seed(0)
+    flips = hidden.coin_flips(torch.empty(4001, 63)).double()
+    assert set(flips.unique().tolist()) == {0, 1}
+    assert (flips.mean(0) - 0.5).abs().max() < 0.04
+    assert (flips.T.corrcoef() - torch.eye(63)).abs().max() < 0.08
+    assert len(flips.unique(dim=0)) == 4001

@@ -1,0 +1,32 @@
+"""The classes on which some domains can be compared."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from pointda10.data.store import SplitFile
+from pointda10.errors import PointDAError, unknown
+
+
+def shared_classes(files: Mapping[str, SplitFile], asked: Sequence[str] | None) -> tuple[str, ...]:
+    """`asked`, once checked, or else all the classes in the first domain's order."""
+    first = next(iter(files.values()))
+    shared = [name for name in first.classes if all(name in f.classes for f in files.values())]
+    place = f"The domains in {first.path.parents[1]}"
+    listing = "".join(f"\n  {name}: {', '.join(file.classes)}" for name, file in files.items())
+    if len(shared) < 2:
+        raise PointDAError(
+            f"{place} share fewer than two classes:{listing}\n"
+            "Choose other domains with --source and --target."
+        )
+    if asked is None and any(len(file.classes) > len(shared) for file in files.values()):
+        raise PointDAError(
+            f"{place} have different classes:{listing}\n"
+            f"To use those that they share, pass --classes {shlex.quote(','.join(shared))}"
+        )
+    classes = tuple(dict.fromkeys(shared if asked is None else asked))
+    for name in classes:
+        if name not in shared:
+            raise unknown("shared class", name, shared)
+    if len(classes) < 2:
+        raise PointDAError(f"--classes needs at least two of: {', '.join(shared)}.")
+    return classes

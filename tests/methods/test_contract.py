@@ -1,0 +1,72 @@
+"""Every registered method keeps the contract, and the checks catch a method that does not."""
+
+import pytest
+
+from pointda10.methods.registry import BACKBONES, METHODS
+from pointda10.testing import check_method
+
+
+@pytest.mark.parametrize("backbone", BACKBONES.names())
+@pytest.mark.parametrize("method", METHODS.names())
+def test_method_keeps_the_contract(method, backbone):
+    check_method(method, backbone)
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides"),
+    [
+        ("adda", {"self_training": "top"}),
+        ("source-only", {"self_training": "self-paced", "learning_rate": 0.01}),
+        ("pointdan", {"local_alignment": False, "node_layer": 1, "nodes": 7}),
+        ("self-distillation", {"occlude": False, "self_training": "top"}),
+    ],
+)
+def test_options_keep_the_contract(method, overrides):
+    check_method(method, overrides=overrides)
+
+
+FAULTY = """
+import random, torch
+import torch.nn.functional as F
+from pointda10.methods import descend
+from pointda10.methods.source_only import SourceOnly
+
+class Faulty(SourceOnly):
+    seen = 0
+
+    def step(self, batch):
+        loss = F.cross_entropy(self(batch.source), batch.labels)
+        {step}
+        return {{"class": loss}}
+
+    def predict(self, points):
+        return {predict}
+"""
+SOUND = {"step": "descend(self.optimiser, loss)", "predict": "self(points)"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"step": "pass"}, "changed no weight"),
+        ({"step": "self.seen += 1; descend(self.optimiser, self.seen * loss)"}, "resumed run"),
+        ({"step": "descend(self.optimiser, random.random() * loss)"}, "resumed run"),
+        ({"step": "descend(self.optimiser, loss / loss.item())"}, "reads a value"),
+        ({"step": "descend(self.optimiser, (loss * torch.ones(2)).sum())"}, "wrong device"),
+        ({"step": "descend(self.optimiser, loss * torch.nan)"}, "not finite"),
+        ({"predict": "self(points) - self(points).mean(0)"}, "rest of its batch"),
+        ({"predict": "self(points)[:, :2]"}, "shape"),
+    ],
+)
+def test_a_faulty_method_is_caught(tmp_path, fault, message):
+    (tmp_path / "faulty.py").write_text(FAULTY.format(**SOUND | fault))
+    with pytest.raises(AssertionError, match=message):
+        check_method(f"{tmp_path}/faulty.py:Faulty")
+
+
+def test_a_leak_of_target_labels_would_be_caught(monkeypatch):
+    from pointda10.train.settings import RunSettings
+
+    monkeypatch.setattr(RunSettings, "labelled", property(lambda settings: settings.target))
+    with pytest.raises(AssertionError, match="Shuffling the target's labels"):
+        check_method("source-only")

@@ -1,0 +1,91 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import interpolate, ndimage
+from scipy.spatial.transform import Rotation
+
+from pointda10.methods import regions, transforms
+from pointda10.methods.losses import information
+from tests import plain
+
+
+@pytest.fixture
+def clouds():
+    torch.manual_seed(0)
+    return (torch.rand(5, 200, 3, dtype=torch.float64) * 2 - 1) * torch.rand(5, 1, 3).clamp(0.3)
+
+
+@pytest.mark.parametrize("axis", "xyz")
+def test_turns(clouds, axis):
+    angles = torch.rand(5, dtype=torch.float64) * 6
+    matrices = Rotation.from_euler(axis, angles[:, None].numpy()).as_matrix()
+    torch.testing.assert_close(
+        transforms.turn_about(clouds, axis, angles), clouds @ torch.from_numpy(matrices).mT
+    )
+
+
+@pytest.mark.parametrize("share", [0, 0.31, 1])
+def test_splice_takes_a_prefix_of_each(share):
+    first = torch.arange(100.0).expand(2, 3, 100).mT
+    mixed = transforms.splice(first, first + 1000, torch.tensor(share))
+    count = round(100 * share)
+    assert sorted(mixed[1, :, 0].tolist()) == [*range(count), *range(1000, 1100 - count)]
+
+
+def test_one_side_keeps_seven_tenths_beyond_a_plane(clouds):
+    torch.manual_seed(1)
+    direction = torch.randn_like(clouds[:, :1])
+    torch.manual_seed(1)
+    kept = transforms.keep_one_side(clouds, 0.7)
+    assert kept.shape == clouds.shape
+    assert [len(cloud.unique(dim=0)) for cloud in kept] == [140] * 5
+    plane = (clouds * direction).sum(2).sort().values[:, 60]
+    torch.testing.assert_close((kept * direction).sum(2).amin(1), plane)
+
+
+def test_distortion_is_smoothed_noise_on_each_cloud_s_own_grid(clouds):
+    torch.manual_seed(1)
+    noises = clouds.new_empty(5, 3, 13, 13, 13).normal_().numpy()
+    torch.manual_seed(1)
+    distorted = transforms.distort(clouds, 0.2, 0.4, most_extent=2.01)
+    for cloud, noise, actual in zip(clouds.numpy(), noises, distorted, strict=True):
+        sizes = (np.ptp(cloud, axis=0) // 0.2).astype(int) + 3
+        noise = np.moveaxis(noise, 0, -1)[: sizes[0], : sizes[1], : sizes[2]]
+        for axis in [0, 1, 2] * 2:
+            noise = ndimage.uniform_filter1d(noise, 3, axis, mode="constant")
+        grid = [low + 0.2 * (np.arange(n) - 1) for low, n in zip(cloud.min(0), sizes, strict=True)]
+        expected = cloud + 0.4 * interpolate.RegularGridInterpolator(grid, noise)(cloud)
+        np.testing.assert_allclose(actual, expected, atol=1e-12)
+
+
+def test_one_full_cell_collapses_to_its_centre(clouds):
+    deformed = regions.collapse_cell(clouds, least_per_1024=40)
+    for before, after, cell, inside in zip(clouds, *deformed, strict=True):
+        centre = (torch.tensor(np.unravel_index(cell.item(), (3, 3, 3))) - 1) * 2 / 3
+        assert torch.equal(inside, ((before - centre).abs() < 1 / 3).all(1))
+        assert inside.sum() >= 40 * 200 / 1024
+        assert torch.equal(after[~inside], before[~inside])
+        assert 0.015 < (after[inside] - centre).square().mean().sqrt() < 0.05
+
+
+def test_a_cloud_with_no_full_cell_is_left_alone_and_costs_nothing(clouds):
+    deformed = regions.collapse_cell(clouds, least_per_1024=1025)
+    assert torch.equal(deformed.clouds, clouds)
+    assert regions.chamfer(clouds, clouds + 1, deformed.inside) == 0
+
+
+def test_curvature_is_the_smallest_eigenvalue_s_share(clouds):
+    around = plain.rows(clouds, plain.nearest(clouds, clouds, 32))
+    around = around - around.mean(2, keepdim=True)
+    eigenvalues = torch.linalg.eigvalsh(around.mT @ around)
+    torch.testing.assert_close(regions.curvature(clouds), eigenvalues[..., 0] / eigenvalues.sum(2))
+    assert regions.curvature(clouds.float() * torch.tensor([1, 1, 0])).max() < 1e-3
+    assert regions.curvature(torch.ones(1, 40, 3)).isfinite().all()
+
+
+def test_information_rewards_sure_and_varied_answers():
+    assert information(100 * torch.eye(4)) == pytest.approx(math.log(4))
+    assert information(100 * torch.eye(4)[[0, 0, 0]]) == pytest.approx(0, abs=1e-6)
+    assert information(torch.zeros(5, 4)) == pytest.approx(0, abs=1e-6)
