@@ -19,6 +19,8 @@ _PUBLIC = {
     "import_release": "data.release",
     "info": "data.info",
     "leaderboard": "results.leaderboard",
+    "report": "results.report",
+    "score": "results.score",
 }
 __all__ = [*_PUBLIC]
 
