@@ -104,6 +104,8 @@ def _read_real(text: np.ndarray, at: int) -> tuple[float, int]:
     if byte(text, at) == _POINT:
         at += 1
         start += 1
+        if byte(text, at) == _HASH:  # Windows prints a NaN as 1.#QNAN
+            return 0.0, -1
         while _is_digit(byte(text, at)):
             if mantissa < 10**17:
                 mantissa = mantissa * 10 + byte(text, at) - _ZERO
