@@ -78,8 +78,15 @@ def make_split(
     data = np.empty((len(clouds), *clouds[0].shape), np.float32)
     centre, scale = np.empty((len(clouds), 3)), np.empty(len(clouds))
     for row, cloud in enumerate(clouds):
-        data[row], centre[row], scale[row] = normalise(cloud @ frame[row])
+        # Transposed in memory, since numpy is slow along an axis of three.
+        upright = (frame[row].T.astype(float) @ cloud.T).T
+        data[row], centre[row], scale[row] = normalise(upright)
     return Split(data, np.array(labels), ids, centre, scale, frame)
+
+
+def original_cloud(split: Split, row: int) -> np.ndarray:
+    """One item in its own place and units, +Z up."""
+    return split.data[row] * split.scale[row] + split.centre[row]
 
 
 def _read_hdf5(file: IO[bytes]) -> dict[str, np.ndarray]:
@@ -93,8 +100,9 @@ def _read_hdf5(file: IO[bytes]) -> dict[str, np.ndarray]:
 
 
 def _read_npz(file: IO[bytes]) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(file) as archive:
+        sizes = {info.filename.removesuffix(".npy"): info.file_size for info in archive.filelist}
     with np.lib.npyio.NpzFile(file, allow_pickle=False) as opened:
-        sizes = {info.filename.removesuffix(".npy"): info.file_size for info in opened.zip.filelist}
         return {role: np.asarray(opened[key]) for role, key in _choose_keys(sizes).items()}
 
 

@@ -59,7 +59,7 @@ class Dataset:
         labels = np.array(numbers, np.int64)[stored.label]
         rows = np.flatnonzero(labels >= 0)
         self.labels: np.ndarray = labels[rows]
-        self.ids: list[str] = [stored.id[row] for row in rows]
+        self.ids: list[str] = [stored.id[row] for row in rows.tolist()]
         self.data: np.ndarray = stored.data[rows, :points]
         self.transform = transform
         for cloud, turn in zip(self.data, stored.frame[rows], strict=True):

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from pointda10.data import release_layout as layout
 from pointda10.data import store
+from pointda10.data.arrays import original_cloud
 from pointda10.data.catalogue import CLASSES
 from pointda10.data.info import select_domains
 from pointda10.errors import PointDAError
@@ -87,7 +88,7 @@ def _read(domain: str, file: store.SplitFile) -> store.Split:
 
 
 def _released(items: store.Split, row: int) -> np.ndarray:
-    return (items.data[row] * items.scale[row] + items.centre[row]) @ items.frame[row].T
+    return original_cloud(items, row) @ items.frame[row].T.astype(float)
 
 
 def _write_files(folder: Path, split: str, items: store.Split, classes: Sequence[str]) -> None:
@@ -99,7 +100,7 @@ def _write_files(folder: Path, split: str, items: store.Split, classes: Sequence
         stem = _file_name(item_id.removeprefix(f"{classes[label]}/"))
         paths.append(f"{_file_name(classes[label])}/{split}/{stem}.npy")
         with (folder / paths[-1]).open("xb") as file:
-            np.save(file, _released(items, row).astype(np.float32))
+            np.save(file, _released(items, row).astype(np.float32, order="C"))
     if split == "train" and paths != sorted(paths):
         log.warning(
             "The training items of %s are not stored in the order of their exported paths, so "

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from pointda10.data.arrays import original_cloud
 from pointda10.data.store import PointOrder, Split
 
 _CANDIDATES = 3
@@ -37,15 +38,18 @@ def shared_shapes(train: Split, test: Split, point_order: PointOrder) -> list[Sh
     close = gaps <= _BOX_TOLERANCE * sizes[:, None]
     reach = _SAME_SURFACE[point_order]
     found = []
-    for row in np.flatnonzero(close.any(axis=1)):
-        tree, rounding = _tree(_original(test, row)), _ROUNDING * sizes[row]
+    for row in np.flatnonzero(close.any(axis=1)).tolist():
+        tree, rounding = _tree(original_cloud(test, row)), _ROUNDING * sizes[row]
         spacing = tree.query(tree.data[-_GLANCE:], 2)[0][:, 1].mean()
         for match in nearest[row, close[row]]:
-            cloud = _original(train, match)
-            if tree.query(cloud[-_GLANCE:])[0].mean() > rounding + 1.3 * reach * spacing:
+            cloud = original_cloud(train, match)
+            glance = tree.query(cloud[-_GLANCE:])[0].mean()
+            if glance > rounding + 1.3 * reach * spacing:
                 continue
             pairs = [(tree, cloud), (_tree(cloud), tree.data)]
-            same_points = all(one.query(other)[0].max() <= rounding for one, other in pairs)
+            same_points = bool(glance <= rounding) and all(
+                one.query(other)[0].max() <= rounding for one, other in pairs
+            )
             if same_points or all(_lies_on(one, other, reach, rounding) for one, other in pairs):
                 found.append(SharedShape(train.id[match], test.id[row], same_points))
                 break
@@ -73,10 +77,6 @@ def _fit(
     normals = np.cross(b - a, c - a)
     flat = np.abs(((cloud - a) * normals).sum(axis=1)) < rounding * np.linalg.norm(normals, axis=1)
     return distances[:, 0].mean(), flat.mean()
-
-
-def _original(split: Split, row: int) -> np.ndarray:
-    return split.data[row] * split.scale[row] + split.centre[row]
 
 
 def _boxes(split: Split) -> np.ndarray:

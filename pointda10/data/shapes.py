@@ -8,11 +8,10 @@ from typing import Literal
 import numpy as np
 
 from pointda10.data.archives import Member, list_files
-from pointda10.data.arrays import read_npy
+from pointda10.data.arrays import make_split, read_npy
 from pointda10.data.catalogue import Y_UP, Z_UP
 from pointda10.data.meshes import MESH_SUFFIXES, Mesh, read_mesh
 from pointda10.data.sampling import check_point_count, draw_points, item_generator, sample_surface
-from pointda10.data.store import normalise
 from pointda10.data.xyz import read_xyz
 from pointda10.errors import PointDAError, unknown
 from pointda10.roots import PathLike
@@ -55,7 +54,7 @@ class Sampler:
         cloud = np.ascontiguousarray(cloud, np.float64)
         if not np.abs(cloud).max(initial=0) < 1e150:  # beyond this, squares overflow
             raise PointDAError(f"{name} has a NaN or an infinite coordinate. Remove such points.")
-        if (cloud == cloud[:1]).all():
+        if (cloud[1:] == cloud[:-1]).all():
             raise PointDAError(f"{name} has no two different points. Remove or replace it.")
         drawn = draw_points(cloud, min(len(cloud), self.points), self._generator(cloud))
         return drawn @ _FRAMES[self.up]
@@ -90,4 +89,4 @@ def load_cloud(
         )
     [member] = list_files(path)
     cloud = Sampler(points, up, seed).from_file(member)
-    return normalise(fill(str(path), cloud, points, pad=pad))[0]
+    return make_split([fill(str(path), cloud, points, pad=pad)], [0], [path.name]).data[0]

@@ -30,7 +30,7 @@ def scan_room(workshop: Workshop, labels: Mapping[str, str]) -> Scan:
     """A room with one piece of each class in `labels`, which gives ScanNet's word for it."""
     rng = workshop.rng
     things: list[Thing] = []
-    views = []
+    views: list[tuple[np.ndarray, np.ndarray, float]] = []
     ends = [0.0, 0.0]  # how far the row along each long wall reaches
     for class_name in map(str, rng.permutation(list(labels))):
         group = _arrange(workshop, class_name, labels[class_name])
@@ -70,7 +70,7 @@ def _arrange(workshop: Workshop, class_name: str, label: str) -> list[Thing]:
         piece = piece.moved(z=stand.bounds()[1][2])
     elif class_name in ("table", "cabinet") and rng.random() < 0.6:
         clutter = box(*rng.uniform((0.1, 0.1, 0.03), (0.3, 0.25, 0.2)))
-        others.append(Thing("box", clutter.moved(*rng.uniform(-0.12, 0.12, 2), high[2])))
+        others.append(Thing("box", clutter.moved(*rng.uniform(-0.12, 0.12, 2)).moved(z=high[2])))
     elif class_name in ("sofa", "bed") and rng.random() < 0.6:
         pillow = cushion(0.45, 0.4, 0.16).turned("x", 35)
         others.append(Thing("pillow", pillow.moved(rng.uniform(-0.3, 0.3), 0, 0.5)))
