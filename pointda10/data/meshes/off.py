@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-from numba import njit
 
 from pointda10.data.meshes import text as scan
 from pointda10.data.meshes.mesh import Mesh, check_counts, invalid
@@ -15,7 +14,6 @@ _HEADER = re.compile(
     re.IGNORECASE,
 )
 _LAST_LINE = re.compile(rb"[^\r\n\0]*+\n?\0")
-_HASH = ord("#")
 
 
 def read_off(name: str, content: bytes) -> Mesh:
@@ -31,7 +29,7 @@ def read_off(name: str, content: bytes) -> Mesh:
         raise stops_early
     vertices, sizes = np.empty((vertex_count, 3)), np.empty(face_count, np.int32)
     corners = np.empty(len(text) // 2, np.int32)
-    at, lines, corner_count = _parse(
+    at, lines, corner_count = scan.parse_off(
         np.frombuffer(text, np.uint8), header.end(), vertices, corners, sizes
     )
     if lines < vertex_count + face_count:
@@ -42,35 +40,3 @@ def read_off(name: str, content: bytes) -> Mesh:
     if text[at : at + 1].isdigit():
         raise scan.bad_line(name, text, at, f"the end, after {declared}")
     return Mesh.from_polygons(name, vertices, corners[:corner_count], sizes)
-
-
-@njit(cache=True, _nrt=False)
-def _parse(
-    text: np.ndarray, at: int, vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray
-) -> tuple[int, int, int]:
-    """Fill the arrays. Returns the start of the first line not read, the lines and the corners."""
-    lines = count = 0
-    while True:
-        at = scan.skip_line(text, at)
-        line = at
-        if scan.byte(text, at) == _HASH:
-            continue
-        if lines < len(vertices):
-            at = scan.read_vertex(text, at, vertices, lines)
-        elif lines < len(vertices) + len(sizes):
-            size, at = scan.read_integer(text, at)
-            if size < 0:
-                break
-            sizes[lines - len(vertices)] = size
-            while at >= 0 and size and scan.ends_word(scan.byte(text, at)):
-                corners[count], at = scan.read_integer(text, scan.skip_blanks(text, at))
-                count += 1
-                size -= 1
-            if at >= 0 and not scan.ends_word(scan.byte(text, at)):
-                break
-        else:
-            break
-        if at < 0:
-            break
-        lines += 1
-    return line, lines, count
