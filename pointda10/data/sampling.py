@@ -49,34 +49,46 @@ def draw_points(cloud: np.ndarray, count: int, generator: np.random.Generator) -
     return cloud[generator.choice(len(cloud), count, replace=len(cloud) < count)]
 
 
-@njit(cache=True)
 def _cumulative_areas(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """Running sums of twice the area. Twins are known by a 64-bit hash of their corners' places."""
+    """Running sums of twice the area, to which a triangle's later twins add nothing."""
+    # Made here, since numpy asks for huge pages and numba does not.
+    keys, areas = np.empty(len(triangles), np.uint64), np.empty(len(triangles))
+    seen = np.zeros(1 << (3 * len(triangles) // 2).bit_length(), np.uint64)
+    _measure(vertices, triangles, keys, areas)
+    _sum_firsts(keys, seen, areas)
+    return areas
+
+
+@njit(cache=True)
+def _measure(
+    vertices: np.ndarray, triangles: np.ndarray, keys: np.ndarray, areas: np.ndarray
+) -> None:
+    """A key is a 64-bit hash of the places of a triangle's corners, whatever their order."""
     places = np.empty(len(vertices), np.uint64)
     for i in range(len(vertices)):
         key = uint64(0)
         for axis in range(3):
             key = _mix(key ^ np.float64(vertices[i, axis] + 0.0).view(np.uint64))  # -0.0 is 0.0
         places[i] = key
-    slots = 2
-    while slots < 2 * len(triangles):
-        slots *= 2
-    seen, mask = np.zeros(slots, np.uint64), uint64(slots - 1)
-    areas, total = np.empty(len(triangles)), 0.0
     for i in range(len(triangles)):
-        a, b, c = triangles[i, 0], triangles[i, 1], triangles[i, 2]
-        key = places[a] + places[b] + places[c]
+        a, b, c = uint64(triangles[i, 0]), uint64(triangles[i, 1]), uint64(triangles[i, 2])
+        keys[i] = places[a] + places[b] + places[c]
+        ux, uy, uz = _edge(vertices, a, b)
+        vx, vy, vz = _edge(vertices, a, c)
+        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        areas[i] = np.sqrt(x * x + y * y + z * z)
+
+
+@njit(cache=True)
+def _sum_firsts(keys: np.ndarray, seen: np.ndarray, areas: np.ndarray) -> None:
+    """A loop this short lets the processor wait for several of the table's slots at once."""
+    mask, total = uint64(len(seen) - 1), 0.0
+    for i, key in enumerate(keys):
         slot = key & mask
-        while seen[slot] and seen[slot] != key:
+        while (seen[slot] != 0) & (seen[slot] != key):
             slot = (slot + uint64(1)) & mask
-        if not seen[slot]:
-            seen[slot] = key
-            ux, uy, uz = _edge(vertices, a, b)
-            vx, vy, vz = _edge(vertices, a, c)
-            x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
-            total += np.sqrt(x * x + y * y + z * z)
-        areas[i] = total
-    return areas
+        total += areas[i] * (seen[slot] == 0)
+        seen[slot], areas[i] = key, total
 
 
 @njit(cache=True)

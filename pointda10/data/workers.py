@@ -1,6 +1,6 @@
 """One function over many items: on every core, resumable, and unharmed by a bad item."""
 
-import io
+import ast
 import sqlite3
 import time
 from collections import deque
@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache as memoised
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from pointda10.errors import PointDAError
 from pointda10.progress import log, progress_bars
 
 Function = Callable[[Any], np.ndarray]
-_BATCH = 16
+_BATCH = 32
 _SECONDS_BETWEEN_COMMITS = 1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -53,10 +54,10 @@ def map_items(
     with _opened(cache) as database, progress_bars() as bars:
         bar = bars.add_task(description, total=len(items))
         todo = dict(items)
-        for key, stored in database.execute("SELECT key, result FROM finished"):
+        for key, layout, content in database.execute("SELECT * FROM finished"):
             if key in todo:
                 del todo[key]
-                yield key, np.load(io.BytesIO(stored), allow_pickle=False)
+                yield key, np.ndarray(*_parse_layout(layout), bytearray(content))
         if reused := len(items) - len(todo):
             log.info("%s: %d of %d were finished earlier.", description, reused, len(items))
             bars.reset(bar, completed=reused)
@@ -64,13 +65,28 @@ def map_items(
         with closing(_results(function, todo, workers or loky.cpu_count())) as results:
             for key, result in results:
                 if cache and not isinstance(result, Failure):
-                    np.save(buffer := io.BytesIO(), result, allow_pickle=False)
-                    database.execute("INSERT INTO finished VALUES (?, ?)", (key, buffer.getvalue()))
+                    row = (key, _layout(result.shape, result.dtype), result.tobytes())
+                    database.execute("INSERT INTO finished VALUES (?, ?, ?)", row)
                 if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
                     database.commit()
                     committed = time.monotonic()
                 bars.advance(bar)
                 yield key, result
+
+
+@memoised
+def _layout(shape: tuple[int, ...], dtype: np.dtype) -> str:
+    """As in the header of an npy file, which takes too long to make and parse for every item."""
+    return repr((shape, np.lib.format.dtype_to_descr(dtype)))
+
+
+@memoised
+def _parse_layout(layout: str) -> tuple[tuple[int, ...], np.dtype]:
+    shape, description = ast.literal_eval(layout)
+    dtype = np.lib.format.descr_to_dtype(description)
+    if dtype.hasobject:
+        raise sqlite3.DataError("it holds objects")
+    return shape, dtype
 
 
 @contextmanager
@@ -82,7 +98,7 @@ def _opened(cache: Path | None) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(address, uri=True)) as database:
             database.execute("PRAGMA page_size = 16384")
-            database.execute("CREATE TABLE IF NOT EXISTS finished (key TEXT, result BLOB)")
+            database.execute("CREATE TABLE IF NOT EXISTS finished (key, layout, content)")
             try:
                 yield database
             finally:

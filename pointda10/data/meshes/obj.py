@@ -20,7 +20,7 @@ def read_obj(name: str, content: bytes) -> Mesh:
     at, vertex_count, corner_count, face_count = scan.parse_obj(
         np.frombuffer(text, np.uint8), vertices, corners, sizes
     )
-    if text[at]:
+    if at < len(text):
         expected = "three coordinates" if text[at] in b"vV" else "vertex numbers from 1"
         raise scan.bad_line(name, text, at, expected)
     return Mesh.from_polygons(

@@ -13,7 +13,7 @@ _HEADER = re.compile(
     rb"(\d{1,18})[ \t]+(\d{1,18})(?:[ \t]+\d+)?[ \t]*(?=[#\r\n])",
     re.IGNORECASE,
 )
-_LAST_LINE = re.compile(rb"[^\r\n\0]*+\n?\0")
+_LAST_LINE = re.compile(rb"[^\r\n]*+\s*+\Z")
 
 
 def read_off(name: str, content: bytes) -> Mesh:

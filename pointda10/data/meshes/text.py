@@ -1,6 +1,6 @@
 """Compiled scanning of the text formats.
 
-The text ends in a newline and a NUL, where every scan stops, so no scan checks bounds. A scan
+The text ends in a newline, where every scan within a line stops without checking bounds. A scan
 returns the position after what it read, or -1 if that was not there. Both parsers are here because
 numba renews a cached function only when its own file changes.
 """
@@ -22,7 +22,8 @@ _inlined = njit(_nrt=False, forceinline=True)  # without reference counting, whi
 def terminated(name: str, content: bytes) -> bytes:
     if b"\0" in content:
         raise invalid(name, "it is binary, UTF-16 or damaged, and must be plain text")
-    return content.removeprefix(codecs.BOM_UTF8) + b"\n\0"
+    text = content.removeprefix(codecs.BOM_UTF8)
+    return text if text.endswith(b"\n") else text + b"\n"
 
 
 def bad_line(name: str, text: bytes, position: int, expected: str) -> PointDAError:
@@ -41,6 +42,8 @@ def parse_off(
     while True:
         at = _skip_line(text, at)
         line = at
+        if at == len(text):
+            break
         if _byte(text, at) == _HASH:
             continue
         if lines < len(vertices):
@@ -70,8 +73,8 @@ def parse_obj(
 ) -> tuple[int, int, int, int]:
     """Fill the arrays. Returns the start of the first line not read, and the three counts."""
     vertex_count = corner_count = face_count = 0
-    line = _skip_blanks(text, 0)
-    while _byte(text, line):
+    line = _next_word(text, 0)
+    while line < len(text):
         at = line
         keyword = _byte(text, at) | 32 if _ends_word(_byte(text, at + 1)) else 0
         if keyword == _V:
@@ -129,10 +132,15 @@ def _skip_blanks(text: np.ndarray, at: int) -> int:
 
 @_inlined
 def _skip_line(text: np.ndarray, at: int) -> int:
-    """To the first word of a later line, or to the final NUL."""
+    """To the first word of a later line, or to the end of the text."""
     while _byte(text, at) > _CR or (_byte(text, at) != _LF and _byte(text, at) != _CR):
         at += 1
-    while 0 < _byte(text, at) <= _SPACE:
+    return _next_word(text, at)
+
+
+@_inlined
+def _next_word(text: np.ndarray, at: int) -> int:
+    while at < len(text) and _byte(text, at) <= _SPACE:
         at += 1
     return at
 
