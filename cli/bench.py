@@ -1,8 +1,7 @@
-"""`bench` and `demo`."""
+"""`bench`."""
 
-from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -10,11 +9,18 @@ from typer import Option
 from pointda10.cli.options import Root
 from pointda10.errors import PointDAError
 
+if TYPE_CHECKING:
+    from pointda10.train.estimate import Estimate
+
 commands = typer.Typer()
 
 
 def _of_protocol(what: str) -> Any:
     return Option(help=f"{what}. Default: the protocol's.")
+
+
+def _of_job(metavar: str, what: str) -> Any:
+    return Option(metavar=metavar, help=f"With --slurm: {what}")
 
 
 @commands.command()
@@ -50,6 +56,24 @@ def bench(
         str | None, Option(help="cpu, cuda, or a list like cuda:0,cuda:2. Default: every GPU.")
     ] = None,
     jobs: Annotated[int, Option(min=1, help="Trainings at a time on each device.")] = 1,
+    threads: Annotated[
+        int | None,
+        Option(min=1, help="CPU threads of a training. Default: its share of the cores."),
+    ] = None,
+    slurm: Annotated[
+        bool, Option("--slurm", help="Submit each training as a Slurm job, and watch them.")
+    ] = False,
+    slurm_partition: Annotated[str | None, _of_job("NAME", "the partition.")] = None,
+    slurm_time: Annotated[
+        str | None, _of_job("H:MM:SS", "a job's limit. Default: 4:00:00.")
+    ] = None,
+    slurm_gpu: Annotated[str | None, _of_job("TYPE", "the type of a job's one GPU.")] = None,
+    slurm_cpus: Annotated[int | None, _of_job("N", "a job's CPUs. Default: 4.")] = None,
+    slurm_memory: Annotated[str | None, _of_job("SIZE", "a job's memory. Default: 16G.")] = None,
+    slurm_at_once: Annotated[int | None, _of_job("N", "jobs at a time. Default: 256.")] = None,
+    slurm_set: Annotated[
+        list[str] | None, _of_job("KEY[=VALUE]", "any other option of sbatch. Repeatable.")
+    ] = None,
     cuda_graphs: Annotated[
         bool,
         Option("--cuda-graphs", help="Replay each step as a CUDA graph (not yet tried on a GPU)."),
@@ -69,9 +93,22 @@ def bench(
     if all_pairs == bool(source or target):
         raise PointDAError("Choose the pairs with either --all-pairs, or --source and --target.")
     settings = dict(map(_key_and_value, overrides or []))
+    of_job: dict[str, Any] = {
+        "partition": slurm_partition,
+        "time": slurm_time,
+        "gpu": slurm_gpu,
+        "cpus": slurm_cpus,
+        "memory": slurm_memory,
+        "at_once": slurm_at_once,
+        "sbatch": dict(option.partition("=")[::2] for option in slurm_set) if slurm_set else None,
+    }
+    of_job = {key: value for key, value in of_job.items() if value is not None}
+    if of_job and not slurm:
+        raise PointDAError("The --slurm-* options need --slurm. Add it, or leave them out.")
     from pointda10.benchmarking import RunsFailed
     from pointda10.benchmarking import bench as run
     from pointda10.cli.tables import print_leaderboard
+    from pointda10.train.cluster import Slurm
 
     try:
         outcome = run(
@@ -91,6 +128,8 @@ def bench(
             precision=precision,
             device=device,
             jobs=jobs,
+            threads=threads,
+            slurm=slurm and Slurm(**of_job),
             cuda_graphs=cuda_graphs,
             tensorboard=tensorboard,
             checkpoint_seconds=checkpoint_seconds,
@@ -104,7 +143,12 @@ def bench(
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command resumes.", err=True)
         raise
-    (_print_estimate if dry_run else print_leaderboard)(outcome)
+    from pointda10.train.estimate import Estimate
+
+    if isinstance(outcome, Estimate):
+        _print_estimate(outcome)
+    else:
+        print_leaderboard(outcome)
 
 
 def _split_methods(names: str) -> list[str]:
@@ -118,11 +162,15 @@ def _key_and_value(setting: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _print_estimate(runs: Any) -> None:
-    def clock(seconds: float) -> str:
-        return str(timedelta(seconds=round(seconds))) if seconds else ""
+def _print_estimate(estimate: "Estimate") -> None:
+    from pointda10.train.monitor import clock
 
-    shown = runs.assign(time=runs["seconds"].map(clock)).drop(columns="seconds")
-    typer.echo(shown.to_string(index=False))
-    total = clock(runs["seconds"].sum())
-    typer.echo(f"Estimated: {total} on one device, from timed steps." if total else "All finished.")
+    runs = estimate.runs
+    times = [clock(seconds) if seconds else "" for seconds in runs["seconds"]]
+    typer.echo(runs.drop(columns="seconds").assign(time=times).to_string(index=False))
+    typer.echo(
+        f"About {clock(estimate.seconds)}, training {estimate.at_once} at a time. "
+        f"Steps were timed here, on {estimate.hardware}."
+        if estimate.seconds
+        else "Nothing is left to train."
+    )

@@ -1,21 +1,29 @@
-"""`bench`: plan the runs, train them, and write the tables."""
+"""`bench`: plan the runs, train them, and write the tables.
+
+Whatever loads torch is imported inside the functions, once the workers are loading it too.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-import torch
+import loky
 
 from pointda10.errors import PointDAError, missing_extra
 from pointda10.progress import log
-from pointda10.results.leaderboard import Leaderboard, leaderboard
 from pointda10.roots import PathLike, resolve_root
-from pointda10.train.devices import find_devices
-from pointda10.train.estimate import estimate
-from pointda10.train.plan import Request, Run, plan, trainings
-from pointda10.train.sweep import sweep
-from pointda10.train.trainer import Execution
+from pointda10.train.cluster import Cluster, Slurm
+from pointda10.train.worker import started_workers
+
+if TYPE_CHECKING:
+    from pointda10.results.leaderboard import Leaderboard
+    from pointda10.train.estimate import Estimate
+    from pointda10.train.plan import Run
+    from pointda10.train.trainer import Execution
 
 Names = str | Sequence[str]
 
@@ -23,18 +31,60 @@ Names = str | Sequence[str]
 class RunsFailed(PointDAError):
     """Some runs failed. The others went on, and `leaderboard` has them, if there are any."""
 
-    def __init__(self, failed: Sequence[Run], board: Leaderboard | None) -> None:
-        causes: dict[str, list[str]] = {}
-        for run in failed:
-            path = run.folder.failure
-            cause = path.read_text(encoding="utf-8").strip() if path.exists() else "It did not end."
-            causes.setdefault(cause, []).append(f"  {run.title}, in {run.folder.path}")
-        listing = "\n".join(line for cause, runs in causes.items() for line in (*runs, cause))
+    def __init__(self, failed: Sequence[tuple[Run, str]], board: Leaderboard | None) -> None:
+        lines: dict[str, list[str]] = {}
+        for run, cause in failed:
+            lines.setdefault(cause, []).append(f"  {run.title}, in {run.folder.path}")
+        listing = "\n".join(line for cause, runs in lines.items() for line in (*runs, cause))
         count = f"{len(failed)} runs" if len(failed) > 1 else "1 run"
         super().__init__(f"{count} failed. The same command tries again.\n{listing}")
+        self.causes = {run.folder.path: cause for run, cause in failed}
         self.leaderboard = board
 
 
+class _Options(TypedDict, total=False):
+    source: Names
+    target: Names
+    protocol: str
+    backbone: str | None
+    seeds: int
+    first_seed: int
+    epochs: int | None
+    points: int | None
+    batch_size: int | None
+    classes: Sequence[str] | None
+    overrides: Mapping[str, Any] | None
+    precision: str
+    device: str | None
+    jobs: int
+    threads: int | None
+    slurm: Slurm | bool
+    cuda_graphs: bool
+    tensorboard: bool
+    checkpoint_seconds: float
+    out: PathLike | None
+
+
+@overload
+def bench(
+    method: Names,
+    root: PathLike | None = None,
+    *,
+    dry_run: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> Leaderboard: ...
+@overload
+def bench(
+    method: Names,
+    root: PathLike | None = None,
+    *,
+    dry_run: Literal[True],
+    **options: Unpack[_Options],
+) -> Estimate: ...
+@overload
+def bench(
+    method: Names, root: PathLike | None = None, *, dry_run: bool, **options: Unpack[_Options]
+) -> Leaderboard | Estimate: ...
 def bench(
     method: Names,
     root: PathLike | None = None,
@@ -53,63 +103,121 @@ def bench(
     precision: str = "float32",
     device: str | None = None,
     jobs: int = 1,
+    threads: int | None = None,
+    slurm: Slurm | bool = False,
     cuda_graphs: bool = False,
     tensorboard: bool = False,
     checkpoint_seconds: float = 30,
     dry_run: bool = False,
     out: PathLike | None = None,
-) -> Any:
+) -> Leaderboard | Estimate:
     """Train and score methods, and return the `Leaderboard` of everything in `out`.
 
     Without `source` or `target`, every domain that can play that part does. Finished runs are
     skipped and interrupted ones go on. Raises `RunsFailed` at the end if any run failed. With
-    `dry_run`, nothing is written, and the result is a DataFrame of the runs and their times.
+    `slurm`, the trainings are jobs on a cluster, and the call waits for them. With `dry_run`,
+    nothing is written, and the result is an `Estimate` of the runs' times.
     """
-    if seeds < 1 or jobs < 1:
-        raise PointDAError(f"--seeds and --jobs must be at least 1, not {seeds} and {jobs}.")
-    root = resolve_root(root)
-    out = root / "runs" if out is None else Path(out).expanduser().resolve()
-    budget = {"epochs": epochs, "points": points, "batch_size": batch_size}
-    request = Request(
-        methods=_listed(method),
-        sources=_listed(source),
-        targets=_listed(target),
-        protocol=protocol,
-        backbone=backbone,
-        seeds=range(first_seed, first_seed + seeds),
-        classes=classes,
-        overrides={**(overrides or {}), **{k: v for k, v in budget.items() if v is not None}},
-        precision=precision,
-    )
-    runs, devices = plan(request, root, out), find_devices(device)
-    if "cpu" in devices and (cuda_graphs or precision == "tf32"):
-        raise PointDAError("--cuda-graphs and --precision tf32 need a GPU. Leave them out here.")
+    for name, count in {"seeds": seeds, "jobs": jobs, "threads": threads}.items():
+        if count is not None and count < 1:
+            raise PointDAError(f"--{name} must be at least 1, not {count}.")
     if tensorboard and find_spec("tensorboard") is None:
         raise missing_extra("--tensorboard", "tensorboard")
-    pending = [run for run in runs if not run.folder.finished]
+    root = resolve_root(root)
+    out = root / "runs" if out is None else Path(out).expanduser().resolve()
+    if out.exists() and not out.is_dir():
+        raise PointDAError(f"{out} is a file. --out names the folder to write into.")
+    budget = {"epochs": epochs, "points": points, "batch_size": batch_size}
+    asked = Slurm() if slurm is True else slurm or None
+
+    with started_workers(1 if dry_run else 0 if asked else min(jobs, loky.cpu_count())) as workers:
+        from pointda10.train.job import unfinished
+        from pointda10.train.plan import Request, plan
+        from pointda10.train.slurm import sweep_on_cluster
+        from pointda10.train.sweep import sweep
+        from pointda10.train.trainer import Execution
+
+        how = Execution("cpu", threads, checkpoint_seconds, cuda_graphs, tensorboard)
+        slots = [_on_node(how, device, jobs, asked)] if asked else _slots(how, device, jobs)
+        if any(slot.device == "cpu" for slot in slots) and (cuda_graphs or precision == "tf32"):
+            raise PointDAError("--cuda-graphs and --precision tf32 need a GPU. Leave them out.")
+        request = Request(
+            methods=_listed(method),
+            sources=_listed(source),
+            targets=_listed(target),
+            protocol=protocol,
+            backbone=backbone,
+            seeds=range(first_seed, first_seed + seeds),
+            classes=classes,
+            overrides={**(overrides or {}), **{k: v for k, v in budget.items() if v is not None}},
+            precision=precision,
+        )
+        runs = plan(request, root, out)
+        pending = unfinished(runs)
+        _announce(runs, pending, slots, "Slurm: " if asked else "")
+        if dry_run:
+            from pointda10.train.estimate import estimate
+
+            if asked:  # timed here all the same, and as if the jobs ran in turn
+                slots = _slots(how, "cpu" if slots[0].device == "cpu" else None, 1)[:1]
+            # Trainings on one GPU are taken to gain nothing from each other, those on a CPU all.
+            on_cpu = all(slot.device == "cpu" for slot in slots)
+            at_once = len(slots) if on_cpu else len(set(slots))
+            (worker := workers.take()).call(estimate, runs, slots[0], at_once)
+            return worker.result()
+        if not pending:
+            failures = {}
+        elif asked:
+            cluster = Cluster(out, asked, with_gpu=slots[0].device != "cpu")
+            failures = sweep_on_cluster(pending, slots[0], cluster)
+        else:
+            failures = sweep(pending, slots, workers)
+    return _conclude(runs, failures, out)
+
+
+def _slots(how: Execution, device: str | None, jobs: int) -> list[Execution]:
+    """One for each training at a time, with every device once before any comes again."""
+    from pointda10.train.devices import find_devices, threads_for
+
+    devices = find_devices(device) * jobs
+    threads = how.threads or threads_for(len(devices))
+    return [replace(how, device=name, threads=threads) for name in devices]
+
+
+def _on_node(how: Execution, device: str | None, jobs: int, slurm: Slurm) -> Execution:
+    """This machine's own devices say nothing about a node's."""
+    name = (device or "cuda").strip().lower()
+    if name not in ("cpu", "cuda") or jobs > 1:
+        raise PointDAError(
+            "With --slurm each job is one training, on the GPU that Slurm gives it or with "
+            "--device cpu. Leave out --jobs and any list of devices."
+        )
+    slurm.options(with_gpu=name != "cpu")  # refuses bad ones before any work
+    return replace(how, device=name, threads=how.threads or slurm.cpus)
+
+
+def _announce(runs: list[Run], pending: list[Run], slots: list[Execution], where: str) -> None:
+    from pointda10.train.plan import trainings
+
     log.info(
         "%s, protocol %s, on %s. Runs: %d. Already finished: %d. Trainings to do: %d.",
         ", ".join(sorted({f"Dataset {run.settings.dataset}" for run in runs})),
         runs[0].settings.protocol_label,
-        ", ".join(devices),
+        where + ", ".join(dict.fromkeys(slot.device for slot in slots)),
         len(runs),
         len(runs) - len(pending),
         len(trainings(pending)),
     )
-    if dry_run:
-        return estimate(runs, torch.device(devices[0]))
 
-    execution = Execution(
-        checkpoint_seconds=checkpoint_seconds, cuda_graphs=cuda_graphs, tensorboard=tensorboard
-    )
-    if pending:
-        sweep(pending, devices, jobs, execution)
-    for run in runs:
-        run.folder.drop_spent_checkpoint()
-    board = leaderboard(out) if any(run.folder.finished for run in runs) else None
-    if failed := [run for run in runs if not run.folder.finished]:
-        raise RunsFailed(failed, board)
-    return board
+
+def _conclude(runs: list[Run], failures: Mapping[str, str], out: Path) -> Leaderboard:
+    from pointda10.results.leaderboard import leaderboard
+    from pointda10.train.job import tidy, unfinished
+
+    tidy(runs)
+    if failed := [(run, failures[run.key]) for run in unfinished(runs) if run.key in failures]:
+        raise RunsFailed(failed, leaderboard(out) if len(failed) < len(runs) else None)
+    return leaderboard(out)
 
 
 def _listed(names: Names) -> list[str]:

@@ -2,6 +2,7 @@
 
 import platform
 
+import loky
 import torch
 
 from pointda10.errors import PointDAError
@@ -20,6 +21,11 @@ def find_devices(asked: str | None) -> list[str]:
             f"Choose from: {', '.join(known)}."
         )
     return list(dict.fromkeys(device for name in names for device in known[name]))
+
+
+def threads_for(trainings: int) -> int:
+    """An equal share of the cores that this process may use."""
+    return max(1, min(torch.get_num_threads(), loky.cpu_count()) // trainings)
 
 
 def describe(device: torch.device) -> str:

@@ -1,35 +1,48 @@
 """What a sweep will cost, from a few timed steps of each method."""
 
+import heapq
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
 import torch
 
-from pointda10.models.ops.memory import keep_freed_memory
-from pointda10.models.ops.moments import tensor_cores
+from pointda10.errors import PointDAError
+from pointda10.methods.base import Stage
 from pointda10.train.assemble import method_of
-from pointda10.train.batches import random_batch, steps_in_epoch
-from pointda10.train.devices import wait_for
+from pointda10.train.batches import TrainingData, random_batch, steps_in_epoch
+from pointda10.train.clouds import Clouds
+from pointda10.train.devices import describe, wait_for
+from pointda10.train.job import computing, explain, unfinished
 from pointda10.train.plan import Run, trainings
+from pointda10.train.trainer import Execution
 
 
-def estimate(runs: Sequence[Run], device: torch.device) -> pd.DataFrame:
-    """A row for each run, with the seconds left for it when it has `device` to itself.
+@dataclass(frozen=True)
+class Estimate:
+    runs: pd.DataFrame  # a row for each, with its seconds left; a shared training's go to its first
+    seconds: float  # for them all, with `at_once` trainings at a time
+    at_once: int
+    hardware: str  # on which the steps were timed
 
-    A shared training is charged to its first run. Self-training is taken to keep every item.
-    """
-    keep_freed_memory()
+
+def estimate(runs: Sequence[Run], execution: Execution, at_once: int) -> Estimate:
+    device, threads = torch.device(execution.device), execution.threads or torch.get_num_threads()
     speeds: dict[str, _Speeds] = {}
-    charged = {}
-    for group in trainings([run for run in runs if not run.folder.finished]):
+    charged, ends = {}, [0.0] * at_once
+    for group in trainings(unfinished(runs)):
         lead = group[0]
         label = repr((lead.references, lead.settings.changed_options))
         if label not in speeds:
-            with torch.random.fork_rng(devices=[]), tensor_cores(lead.settings.precision == "tf32"):
-                speeds[label] = _Speeds(lead, device)
+            try:
+                with computing(execution.device, threads, lead.settings.precision):
+                    speeds[label] = _Speeds(lead, device)
+            except Exception as error:
+                raise PointDAError(f"{lead.title} cannot be timed: {explain(error)}") from error
         charged[lead.key] = speeds[label].seconds(group)
+        heapq.heapreplace(ends, ends[0] + charged[lead.key])
     rows = []
     for run in runs:
         state = "to train" if run.key in charged else "shared"
@@ -44,39 +57,51 @@ def estimate(runs: Sequence[Run], device: torch.device) -> pd.DataFrame:
                 "seconds": charged.get(run.key, 0.0),
             }
         )
-    return pd.DataFrame(rows)
+    hardware = describe(device) + f", threads: {threads}" * (device.type == "cpu")
+    return Estimate(pd.DataFrame(rows), max(ends), at_once, hardware)
 
 
 class _Speeds:
     def __init__(self, run: Run, device: torch.device) -> None:
-        size, points = run.settings.protocol.batch_size, run.settings.protocol.points
+        protocol = run.settings.protocol
+        size = protocol.batch_size
         method = method_of(run.settings, run.references, size * run.uses_target).to(device)
-        batch = random_batch(size, points, len(run.settings.classes), device)
-        method.set_rates(0)
-        self.stages = [(stage.name, stage.epochs, stage.uses_target) for stage in method.stages()]
+        noise = random_batch(size, protocol.points, len(run.settings.classes), device)
+        data = TrainingData(Clouds(noise.source), noise.labels, Clouds(noise.target), protocol)
+
+        def step(stage: Stage) -> None:
+            method.train()
+            for when, batch in data.epoch(stage, 0, 0):
+                method.set_rates(when)
+                stage.step(batch)
+
+        self.stages = method.stages()
         self.step: dict[str, float] = {}
-        for stage in method.stages():
-            if stage.name not in self.step:
-                if stage.begin is not None:
-                    stage.begin(batch.clean_target)
-                method.train()
-                self.step[stage.name] = _time(partial(stage.step, batch), device)
-        self.cloud = _time(partial(method.infer, method.predict, batch.source), device) / size
+        for before, stage in zip([self.stages[0], *self.stages], self.stages, strict=False):
+            if stage.name in self.step:
+                continue
+            if stage.begin is not None:
+                stage.begin(noise.target)
+            if data.steps(stage):
+                self.step[stage.name] = _time(partial(step, stage), device)
+            else:  # it is sure of no cloud of noise, and a step on both domains is the nearest
+                self.step[stage.name] = self.step.get(before.name, 0) * (2 - before.uses_target)
+        self.cloud = _time(partial(method.infer, method.predict, noise.source), device) / size
 
     def seconds(self, group: Sequence[Run]) -> float:
-        lead = group[0]
+        """Self-training is taken to keep every item."""
+        lead, size = group[0], group[0].settings.protocol.batch_size
         sources = len(lead.items.source())
         targets = len(lead.items.target()) if lead.uses_target else 0
         by_target = {run.settings.target.name: run.items for run in group}
         scored = len(lead.items.source("validation"))
         scored += sum(len(items.test()) + len(items.probe() or ()) for items in by_target.values())
         each_epoch = []
-        for name, epochs, uses_target in self.stages:
-            steps = steps_in_epoch(
-                sources, targets if uses_target else None, lead.settings.protocol.batch_size
-            )
-            each_epoch += [steps * self.step[name] + scored * self.cloud] * epochs
-        return sum(each_epoch[lead.folder.epochs_logged() :])
+        for stage in self.stages:
+            steps = steps_in_epoch(sources, targets if stage.uses_target else None, size)
+            each_epoch += [steps * self.step[stage.name] + scored * self.cloud] * stage.epochs
+        resumes = any(run.folder.checkpoint.exists() for run in group)
+        return sum(each_epoch[lead.folder.epochs_logged() * resumes :])
 
 
 def _time(work: Callable[[], object], device: torch.device) -> float:

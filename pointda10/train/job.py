@@ -1,50 +1,100 @@
 """One worker's task: finish the runs that share a training, whatever state they are in."""
 
 import traceback
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from filelock import FileLock, Timeout
 
 from pointda10.errors import PointDAError
-from pointda10.files import write_text
+from pointda10.files import scratch_path, write_text
 from pointda10.models.ops.memory import keep_freed_memory
 from pointda10.models.ops.moments import tensor_cores
 from pointda10.train.checkpoint import Checkpoint, History
 from pointda10.train.plan import Run
 from pointda10.train.trainer import Execution, Trainer
+from pointda10.train.worker import OUT_OF_MEMORY
 
-OUT_OF_MEMORY = "Try fewer --jobs, a smaller --batch-size or fewer --points."
+_LOCK = ".lock"
+_MEMORY_ERRORS = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
 
 
-def run_job(runs: Sequence[Run], execution: Execution, *, wait: bool = True) -> bool:
-    """Leave each run finished, or with its failure written down.
+class Busy(Exception):
+    """Another process is working on one of the runs."""
 
-    Without `wait`, do nothing and return False if another process is working on any of them.
+
+def run_job(runs: Sequence[Run], execution: Execution, wait: bool = True) -> str | None:
+    """Finish the runs, or write down and return why they failed.
+
+    Without `wait`, raise `Busy` if another process is working on any of them.
     """
-    with ExitStack() as locks:
+    cause = None
+    with _holding(unfinished(runs), wait):
         try:
-            for run in sorted(runs, key=lambda run: run.key):  # one order, so never a deadlock
-                run.folder.path.mkdir(parents=True, exist_ok=True)
-                locks.enter_context(FileLock(run.folder.path / ".lock", timeout=-1 if wait else 0))
-        except Timeout:
-            return False
-        try:
-            while pending := [run for run in runs if not run.folder.finished]:
+            while pending := unfinished(runs):
                 _train_some(pending, execution)
         except Exception as error:
-            record_failure(runs, _explain(error))
-        for run in runs:
-            run.folder.drop_spent_checkpoint()
-    return True
+            _write_failure(runs, cause := explain(error))
+    tidy(runs)
+    return cause
 
 
-def record_failure(runs: Sequence[Run], message: str) -> None:
-    for run in runs:
-        if not run.folder.finished:
+def unfinished(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if not run.folder.finished]
+
+
+def record_failure(runs: Sequence[Run], cause: str) -> None:
+    """For a process that died, unless another has taken over already."""
+    with suppress(Busy), _holding(unfinished(runs), wait=False):
+        _write_failure(runs, cause)
+
+
+def tidy(runs: Sequence[Run]) -> None:
+    """Leave only what is needed in each finished folder. Nothing writes there, so no lock."""
+    for folder in (run.folder for run in runs if run.folder.finished):
+        folder.drop_spent_checkpoint()
+        for path in (scratch_path(folder.failure), folder.path / _LOCK):
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def computing(device: str, threads: int, precision: str) -> Iterator[None]:
+    """Set this process up for training."""
+    keep_freed_memory()
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        stack.enter_context(tensor_cores(precision == "tf32"))
+        if device != "cpu":
+            stack.enter_context(torch.cuda.device(device))
+        yield
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, PointDAError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _MEMORY_ERRORS):
+        return f"Out of memory. {OUT_OF_MEMORY}"
+    return "".join(traceback.format_exception(error)).rstrip()  # most likely in a method's own code
+
+
+@contextmanager
+def _holding(runs: Sequence[Run], wait: bool) -> Iterator[None]:
+    with ExitStack() as locks:
+        for run in sorted(runs, key=lambda run: run.key):  # one order, so never a deadlock
             run.folder.path.mkdir(parents=True, exist_ok=True)
-            write_text(run.folder.failure, message + "\n")
+            try:
+                locks.enter_context(FileLock(run.folder.path / _LOCK, timeout=-1 if wait else 0))
+            except Timeout:
+                raise Busy from None
+        yield
+
+
+def _write_failure(runs: Sequence[Run], cause: str) -> None:
+    for run in unfinished(runs):
+        with suppress(OSError):  # a full disk must not hide the cause
+            write_text(run.folder.failure, cause + "\n")
 
 
 def _train_some(pending: list[Run], execution: Execution) -> None:
@@ -54,25 +104,13 @@ def _train_some(pending: list[Run], execution: Execution) -> None:
     if lead := next((run for run in pending if run.folder.checkpoint.exists()), None):
         lead.folder.read_record()  # refuses a newer format
         checkpoint = Checkpoint.load(lead.folder)
-        others = [run for run in pending if run is not lead and run.key in checkpoint.histories]
-        pending = [lead, *others]
+        followed = [run for run in pending if run is not lead and run.key in checkpoint.histories]
+        # A run whose folder was deleted meanwhile starts afresh, after these.
+        pending = [lead, *(run for run in followed if run.folder.epochs_logged())]
         checkpoint.histories = {run.key: checkpoint.histories[run.key] for run in pending}
     for run in pending:
         run.folder.failure.unlink(missing_ok=True)
-    keep_freed_memory()
-    with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(checkpoint.threads if execution.device == "cpu" else threads)
-        stack.enter_context(tensor_cores(pending[0].settings.precision == "tf32"))
-        if execution.device != "cpu":
-            stack.enter_context(torch.cuda.device(execution.device))
+    if execution.device == "cpu":
+        threads = checkpoint.threads
+    with computing(execution.device, threads, pending[0].settings.precision):
         Trainer(pending, checkpoint, execution).run()
-
-
-def _explain(error: Exception) -> str:
-    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    if exhausted or "can't allocate memory" in str(error):
-        return f"Out of memory. {OUT_OF_MEMORY}"
-    if isinstance(error, PointDAError | OSError):
-        return str(error)
-    return "".join(traceback.format_exception(error)).rstrip()  # most likely in a method's own code

@@ -1,93 +1,88 @@
-"""Many trainings on this machine, each in a process of its own."""
+"""Many trainings on this machine, in worker processes."""
 
-import os
-import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
-
-import loky
-import torch
+from dataclasses import dataclass
+from multiprocessing.connection import wait
 
 from pointda10.progress import log
-from pointda10.train.job import OUT_OF_MEMORY, record_failure, run_job
-from pointda10.train.monitor import monitoring
+from pointda10.train.job import Busy, record_failure, run_job, unfinished
+from pointda10.train.monitor import Monitor, monitoring
 from pointda10.train.plan import Run, trainings
 from pointda10.train.trainer import Execution
+from pointda10.train.worker import Worker, WorkerDied, Workers
+
+_POLL_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class _Job:
-    runs: list[Run]
-    wait: bool = False  # for another command that holds it
-
-
+@dataclass
 class _Slot:
-    """A worker process. If the system kills it, only its own job fails."""
+    """Room for one training on a device."""
 
-    def __init__(self, execution: Execution) -> None:
-        self.execution = execution
-        self.pool: loky.ProcessPoolExecutor | None = None
+    execution: Execution
+    worker: Worker | None = None
+    training: list[Run] | None = None
 
-    def start(self, job: _Job) -> Future[bool]:
-        if self.pool is None:
-            threads = {"OMP_NUM_THREADS": str(self.execution.threads)}
-            self.pool = loky.ProcessPoolExecutor(
-                1, initializer=_follow_parent, initargs=(os.getpid(),), env=threads
-            )
-        return self.pool.submit(run_job, job.runs, self.execution, wait=job.wait)
+    def start(self, training: list[Run], workers: Workers) -> None:
+        if self.worker is None or not self.worker.process.is_alive():
+            self.worker = workers.take()
+        self.training = training
+        self.worker.call(run_job, training, self.execution, False)
 
-    def stop(self) -> None:
-        if self.pool is not None:
-            self.pool.shutdown(kill_workers=True)
-            self.pool = None
+    def release(self) -> None:
+        if self.worker is not None:
+            self.worker.stop()
+            self.worker = None
 
 
-def threads_for(slots: int) -> int:
-    return max(1, min(torch.get_num_threads(), loky.cpu_count()) // slots)
+def sweep(runs: Sequence[Run], slots: Sequence[Execution], workers: Workers) -> dict[str, str]:
+    """Try each run once, with a training at a time in each slot. Return why any failed, by key."""
+    with monitoring(runs) as monitor:
+        _Sweep(runs, slots, workers, monitor).run()
+    return monitor.failures
 
 
-def sweep(runs: Sequence[Run], devices: Sequence[str], jobs: int, execution: Execution) -> None:
-    """Finish or fail every run, with `jobs` trainings at a time on each device."""
-    queue = deque(_Job(group) for group in trainings(runs))
-    threads = execution.threads or threads_for(len(devices) * jobs)
-    slots = [_Slot(replace(execution, device=name, threads=threads)) for name in [*devices] * jobs]
-    running: dict[Future[bool], tuple[_Slot, _Job]] = {}
-    try:
-        with monitoring(runs) as refresh:
-            while queue or running:
-                busy = [slot for slot, _ in running.values()]
-                for slot in [slot for slot in slots if slot not in busy][: len(queue)]:
-                    job = queue.popleft()
-                    running[slot.start(job)] = slot, job
-                refresh([job.runs[0] for _, job in running.values()])
-                done, _ = wait(running, timeout=1, return_when=FIRST_COMPLETED)
-                for future in done:
-                    slot, job = running.pop(future)
-                    if isinstance(future.exception(), loky.BrokenProcessPool):
-                        killed = f"Its process was killed, perhaps for memory. {OUT_OF_MEMORY}"
-                        record_failure(job.runs, killed)
-                    elif not future.result():
-                        log.info("Another command is training %s.", job.runs[0].title)
-                        queue.append(replace(job, wait=True))
-                    if any(run.folder.failure.exists() for run in job.runs):
-                        slot.stop()  # a failure can leave a GPU's context unusable
-            refresh([])
-    finally:
-        for slot in slots:
-            slot.stop()
+class _Sweep:
+    def __init__(
+        self, runs: Sequence[Run], slots: Sequence[Execution], workers: Workers, monitor: Monitor
+    ) -> None:
+        self.queue, self.slots = deque(trainings(runs)), [_Slot(slot) for slot in slots]
+        self.workers, self.monitor = workers, monitor
+        # Trainings that another command holds are tried again, in case that one is stopped.
+        self.held: deque[tuple[float, list[Run]]] = deque()
+        self.elsewhere: dict[str, list[Run]] = {}
 
+    def run(self) -> None:
+        while self.queue or self.held or any(slot.training for slot in self.slots):
+            while self.held and time.monotonic() > self.held[0][0]:
+                self.queue.append(self.held.popleft()[1])
+            for slot in self.slots:
+                if slot.training is None and self.queue:
+                    slot.start(self.queue.popleft(), self.workers)
+                elif slot.training is None and not self.held:
+                    slot.release()  # and with it its memory
+            busy = [(s, s.worker, s.training) for s in self.slots if s.worker and s.training]
+            others = [training for training in self.elsewhere.values() if unfinished(training)]
+            self.monitor.show([*others, *(training for _, _, training in busy)])
+            wait([worker.connection for _, worker, _ in busy], _POLL_SECONDS)
+            for slot, worker, training in busy:
+                if worker.done:
+                    self._collect(slot, worker, training)
 
-def _follow_parent(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and never train on for hours after it has been killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    def _collect(self, slot: _Slot, worker: Worker, training: list[Run]) -> None:
+        slot.training, lead = None, training[0]
+        try:
+            cause = worker.result()
+        except Busy:
+            if lead.key not in self.elsewhere:
+                log.info("Another command is training %s.", lead.title)
+            self.elsewhere[lead.key] = training
+            self.held.append((time.monotonic() + _POLL_SECONDS, training))
+            return
+        except WorkerDied as death:
+            record_failure(training, cause := str(death))
+        if cause is not None:
+            slot.release()  # a failure can leave a GPU's context unusable
+        self.elsewhere.pop(lead.key, None)
+        self.monitor.ended(training, cause)

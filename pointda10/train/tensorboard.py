@@ -1,17 +1,22 @@
 """A run's log, again for TensorBoard."""
 
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from pointda10.train.folder import EpochLog, RunFolder
 
 
 @contextmanager
-def tensorboard_log(folder: RunFolder, first_epoch: int) -> Iterator[Callable[[EpochLog], None]]:
+def tensorboard_log(
+    folder: RunFolder, earlier: Sequence[EpochLog]
+) -> Iterator[Callable[[EpochLog], None]]:
+    """Written anew from the checkpoint's epochs, so that each epoch stands in it once."""
     from torch.utils.tensorboard import SummaryWriter
 
-    # Epochs logged after the last checkpoint are trained again, and so are purged.
-    with SummaryWriter(str(folder.path / "tensorboard"), purge_step=first_epoch) as writer:
+    shutil.rmtree(path := folder.path / "tensorboard", ignore_errors=True)
+    # The purge is for a TensorBoard that is open and has read the old file.
+    with SummaryWriter(str(path), purge_step=1) as writer:
 
         def write(epoch: EpochLog) -> None:
             scalars = {f"loss/{name}": value for name, value in epoch.losses.items()}
@@ -20,4 +25,6 @@ def tensorboard_log(folder: RunFolder, first_epoch: int) -> Iterator[Callable[[E
                 writer.add_scalar(name, value, epoch.epoch)
             writer.flush()
 
+        for epoch in earlier:
+            write(epoch)
         yield write

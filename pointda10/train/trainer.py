@@ -180,4 +180,5 @@ class Trainer:
     def _board(self, run: Run, stack: ExitStack) -> Callable[[EpochLog], None]:
         if not self.execution.tensorboard:
             return lambda epoch: None
-        return stack.enter_context(tensorboard_log(run.folder, len(self.checkpoint.log) + 1))
+        earlier = self.checkpoint.histories[run.key].log
+        return stack.enter_context(tensorboard_log(run.folder, earlier))
