@@ -88,9 +88,10 @@ class SplitFile:
                 content_hash=attrs["content_hash"],
             )
 
-    def column(self, name: str) -> np.ndarray:
+    def column(self, name: str, rows: list[int] | slice = slice(None)) -> np.ndarray:
+        """`rows` must be ascending."""
         with _reading(self.path) as file:
-            return file[name].asstr()[:] if name == "id" else file[name][:]
+            return file[name].asstr()[rows] if name == "id" else file[name][rows]
 
     def read(self) -> Split:
         """Every column, checked against the recorded hash."""

@@ -7,7 +7,14 @@ from pydantic import BaseModel
 
 from pointda10.data.archives import Member, list_files
 from pointda10.data.catalogue import class_map
-from pointda10.data.sources.inventory import Inventory, check_unique, digest, file_name, index_files
+from pointda10.data.sources.inventory import (
+    Inventory,
+    Listed,
+    check_unique,
+    digest,
+    file_name,
+    index_files,
+)
 from pointda10.data.sources.lists import SCAN_NAME, scannet_entries
 from pointda10.data.sources.scans import Crop, Instance, ScanJob, SegmentId, read_json
 from pointda10.errors import PointDAError
@@ -68,6 +75,19 @@ def inventory(path: Path, lists: Path, crop: Crop, version: str | None) -> Inven
     found.tags = (crop, version)
     found.recipe = {"source": f"ScanNet {version}", "sampling": "vertices at random"}
     return found
+
+
+def scan_at(path: Path, crop: Crop) -> ScanJob:
+    """The scan in the folder `path`, or the one that the file `path` belongs to."""
+    given = list_files(path, enter=lambda folder: False)
+    names = {match[0] for file in given if (match := re.match(SCAN_NAME, file.name))}
+    if len(names) != 1:
+        raise PointDAError(f"{path} is not one scan. Name a folder such as scans/scene0000_00.")
+    scan = names.pop()
+    folder = path if path.is_dir() else path.parent
+    [mesh], [segments], [annotations] = (list_files(folder / (scan + end)) for end in SUFFIXES)
+    instances = _instances(scan, _read_aggregation(annotations, scan, mesh))
+    return ScanJob(Listed(scan, "", "scans"), mesh, segments, annotations, instances, crop)
 
 
 def _read_aggregation(file: Member, scan: str, mesh: Member) -> _Aggregation:

@@ -78,7 +78,7 @@ class ScanJob:
 
 def inside_box(vertices: np.ndarray, own: np.ndarray) -> np.ndarray:
     """The vertices in the smallest upright box around `own`."""
-    axes = _tightest_axes(own[:, :2])
+    axes = tightest_axes(own[:, :2])
     spans = own @ axes
     for axis, low, high in zip(axes.T, spans.min(axis=0), spans.max(axis=0), strict=True):
         along = vertices @ axis
@@ -95,7 +95,7 @@ def read_json(file: Member, model: type[Model]) -> Model:
         raise PointDAError(f"Cannot use {file}: {where}{first['msg']}. Get it again.") from None
 
 
-def _tightest_axes(plan: np.ndarray) -> np.ndarray:
+def tightest_axes(plan: np.ndarray) -> np.ndarray:
     """The box's axes as columns. The smallest rectangle lies along an edge of the convex hull."""
     from scipy.spatial import ConvexHull, QhullError
 
