@@ -26,18 +26,20 @@ def assemble(
     domain: str, jobs: Mapping[str, Job], points: int, seed: int, workers: int | None, cache: Path
 ) -> tuple[dict[str, Split], dict[Listed, str]]:
     """The splits that have items, in the jobs' order, and why any job failed."""
-    function = partial(_records, points=points, seed=seed)
-    results = dict(map_items(function, jobs, description=domain, workers=workers, cache=cache))
-    parts: dict[str, list[np.ndarray]] = {split: [] for split in SPLITS}
-    failures = {}
+    # Each job has its rows from the start, so that the clouds are in memory only once.
+    sizes, starts = dict.fromkeys(SPLITS, 0), {}
     for key, job in jobs.items():
-        result = results.pop(key)
+        starts[key] = sizes[job.entry.split]
+        sizes[job.entry.split] += job.most_items
+    tables = {split: _Table(size, points) for split, size in sizes.items()}
+    function, causes = partial(_records, points=points, seed=seed), {}
+    for key, result in map_items(function, jobs, description=domain, workers=workers, cache=cache):
         if isinstance(result, Failure):
-            failures[job.entry] = result.message
-        elif len(result):
-            parts[job.entry.split].append(result)
-    splits = {split: _joined(domain, parts.pop(split)) for split in SPLITS if parts[split]}
-    return splits, failures
+            causes[key] = result.message
+        else:
+            tables[jobs[key].entry.split].put(starts[key], result)
+    splits = {name: table.split(domain) for name, table in tables.items() if table.filled.any()}
+    return splits, {job.entry: causes[key] for key, job in jobs.items() if key in causes}
 
 
 def report_missing(root: Path, domain: str, found: Inventory) -> str:
@@ -60,18 +62,40 @@ def report_missing(root: Path, domain: str, found: Inventory) -> str:
     return "\n".join([*lines, f"  All are listed in {path}."])
 
 
-def _records(job: Job, points: int, seed: int) -> np.ndarray:
-    fields = [("id", "S96"), ("label", "i8"), ("data", "f4", (points, 3))]
-    fields += [("centre", "f8", (3,)), ("scale", "f8")]
-    clouds = job.clouds(points, seed)
-    return np.array([(item, label, *normalise(cloud)) for item, label, cloud in clouds], fields)
-
-
-def _joined(domain: str, parts: list[np.ndarray]) -> Split:
-    columns = {
-        name: np.concatenate([part[name] for part in parts])
-        for name in ("data", "label", "centre", "scale")
+def _fields(points: int) -> dict[str, np.dtype]:
+    return {
+        "id": np.dtype("S96"),
+        "label": np.dtype("i8"),
+        "data": np.dtype(("f4", (points, 3))),
+        "centre": np.dtype(("f8", (3,))),
+        "scale": np.dtype("f8"),
     }
-    frames = np.array([released_frame(domain, name) for name in CLASSES])
-    ids = [item.decode() for part in parts for item in part["id"]]
-    return Split(id=ids, frame=frames[columns["label"]], **columns)
+
+
+def _records(job: Job, points: int, seed: int) -> np.ndarray:
+    rows = [(item, label, *normalise(cloud)) for item, label, cloud in job.clouds(points, seed)]
+    return np.array(rows, list(_fields(points).items()))
+
+
+class _Table:
+    """The rows of one split, filled in any order."""
+
+    def __init__(self, size: int, points: int) -> None:
+        self._columns = {name: np.empty(size, kind) for name, kind in _fields(points).items()}
+        self.filled = np.zeros(size, bool)
+
+    def put(self, start: int, records: np.ndarray) -> None:
+        rows = slice(start, start + len(records))
+        self.filled[rows] = True
+        for name, column in self._columns.items():
+            column[rows] = records[name]
+
+    def split(self, domain: str) -> Split:
+        kept = np.flatnonzero(self.filled)
+        for row in np.flatnonzero(kept != np.arange(len(kept))):  # close the gaps in place
+            for column in self._columns.values():
+                column[row] = column[kept[row]]
+        columns = {name: column[: len(kept)] for name, column in self._columns.items()}
+        ids = [item.decode() for item in columns.pop("id")]
+        frames = np.array([released_frame(domain, name) for name in CLASSES])
+        return Split(id=ids, frame=frames[columns["label"]], **columns)

@@ -9,6 +9,8 @@ order as non-negative floats do, and their minima and maxima vectorise without c
 import numpy as np
 from numba import njit
 
+from pointda10.data.compiled import inlined, kernel
+
 _BLOCK = 64
 _CELLS = 32  # along each axis of the curve's grid
 _SPREAD = np.array([int("00".join(f"{cell:b}"), 2) for cell in range(_CELLS)], np.uint16)
@@ -68,7 +70,7 @@ def _bounds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _lower(
     x: np.ndarray,
     y: np.ndarray,
@@ -88,7 +90,7 @@ def _lower(
     return largest
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _first_largest(values: np.ndarray, start: int, length: int) -> int:
     largest, first = np.int32(-1), np.int32(length)
     for i in range(length):
@@ -98,6 +100,6 @@ def _first_largest(values: np.ndarray, start: int, length: int) -> int:
     return int(first)
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _squared(x: float, y: float, z: float) -> np.int32:
     return np.float32(x * x + y * y + z * z).view(np.int32)

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 from numba import njit, uint64
 
+from pointda10.data.compiled import inlined
 from pointda10.data.farthest import farthest_points
 from pointda10.data.meshes.mesh import Mesh, invalid
 from pointda10.errors import PointDAError
@@ -113,7 +114,7 @@ def _place(
     return points
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@inlined
 def _edge(vertices: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
     return (
         vertices[b, 0] - vertices[a, 0],

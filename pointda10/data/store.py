@@ -46,7 +46,7 @@ class Split:
     def content_hash(self, classes: Sequence[str]) -> str:
         digest = hashlib.sha256(json.dumps([list(classes), list(self.id)]).encode())
         for array in self.arrays().values():
-            digest.update(array)
+            digest.update(array.data)
         return digest.hexdigest()
 
 

@@ -140,7 +140,8 @@ def test_a_missing_or_bad_item_stops_the_build_unless_it_may_be_partial(run, raw
     assert not store.domain_names(root)
     assert "chair_0001\ttrain\tchair" in (root / "modelnet-missing.tsv").read_text()
     file = run("modelnet", partial=True)["modelnet"]["train"]
-    assert file.items == 9
+    assert file.column("label").tolist() == [0, 1, 2, 3, 5, 6, 7, 8, 9]
+    assert all(map(on_spike, original(file.read())))
     assert "partial" in file.provenance.tags
     with pytest.raises(PointDAError, match="--partial"):
         run("modelnet")

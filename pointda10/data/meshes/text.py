@@ -8,15 +8,15 @@ numba renews a cached function only when its own file changes.
 import codecs
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
 
+from pointda10.data.compiled import inlined, kernel
 from pointda10.data.meshes.mesh import invalid
 from pointda10.errors import PointDAError
 
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
 _V, _F, _SLASH = b"vf/"
-_inlined = njit(_nrt=False, forceinline=True)  # without reference counting, which would dominate
 
 
 def terminated(name: str, content: bytes) -> bytes:
@@ -33,7 +33,7 @@ def bad_line(name: str, text: bytes, position: int, expected: str) -> PointDAErr
     return invalid(name, f"line {number} should be {expected}, but reads {line!r}")
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def parse_off(
     text: np.ndarray, at: int, vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int, int]:
@@ -67,7 +67,7 @@ def parse_off(
     return line, lines, count
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def parse_obj(
     text: np.ndarray, vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int, int, int]:
@@ -103,34 +103,34 @@ def parse_obj(
     return line, vertex_count, corner_count, face_count
 
 
-@_inlined
+@inlined
 def _byte(text: np.ndarray, at: int) -> int:
     return int64(text[uint64(at)])  # an unsigned index spares the test for a negative one
 
 
-@_inlined
+@inlined
 def _is_digit(character: int) -> bool:
-    return uint64(character - _ZERO) < uint64(10)
+    return (character >= _ZERO) & (character <= _ZERO + 9)
 
 
-@_inlined
+@inlined
 def _ends_word(character: int) -> bool:
     return character <= _SPACE or character == _HASH
 
 
-@_inlined
+@inlined
 def _ends_line(character: int) -> bool:
     return (character == _LF) | (character == _CR) | (character == _HASH)
 
 
-@_inlined
+@inlined
 def _skip_blanks(text: np.ndarray, at: int) -> int:
     while (_byte(text, at) == _SPACE) | (_byte(text, at) == _TAB):
         at += 1
     return at
 
 
-@_inlined
+@inlined
 def _skip_line(text: np.ndarray, at: int) -> int:
     """To the first word of a later line, or to the end of the text."""
     while _byte(text, at) > _CR or (_byte(text, at) != _LF and _byte(text, at) != _CR):
@@ -138,14 +138,14 @@ def _skip_line(text: np.ndarray, at: int) -> int:
     return _next_word(text, at)
 
 
-@_inlined
+@inlined
 def _next_word(text: np.ndarray, at: int) -> int:
     while at < len(text) and _byte(text, at) <= _SPACE:
         at += 1
     return at
 
 
-@_inlined
+@inlined
 def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
     """A signed integer of up to nine digits, which fits in 32 bits."""
     negative = _byte(text, at) == _MINUS
@@ -157,7 +157,7 @@ def _read_integer(text: np.ndarray, at: int) -> tuple[int, int]:
     return (-value if negative else value), (at if 0 < at - start <= 9 else -1)
 
 
-@_inlined
+@inlined
 def _read_vertex(text: np.ndarray, at: int, vertices: np.ndarray, row: int) -> int:
     for axis in range(3):
         value, at = _read_real(text, _skip_blanks(text, at))
@@ -167,7 +167,7 @@ def _read_vertex(text: np.ndarray, at: int, vertices: np.ndarray, row: int) -> i
     return at
 
 
-@_inlined
+@inlined
 def _read_real(text: np.ndarray, at: int) -> tuple[float, int]:
     """Correctly rounded up to 15 digits and 22 decimals, and within a few last bits beyond."""
     negative = _byte(text, at) == _MINUS

@@ -34,6 +34,9 @@ class Job(Protocol):
     def entry(self) -> Listed: ...
 
     @property
+    def most_items(self) -> int: ...
+
+    @property
     def fingerprint(self) -> str:
         """Changes with anything but the recipe that changes the clouds."""
 
@@ -56,6 +59,7 @@ class MeshJob:
     file: Member
     frame: np.ndarray  # from +Z up to the file's axes
     evenly: bool = False
+    most_items = 1
 
     def __str__(self) -> str:
         return str(self.file)

@@ -43,6 +43,10 @@ class ScanJob:
         return str(self.mesh)
 
     @property
+    def most_items(self) -> int:
+        return len(self.instances)
+
+    @property
     def fingerprint(self) -> str:
         files = (self.mesh, self.segments, self.annotations)
         return ":".join([str(self.entry), *(file.fingerprint for file in files)])
