@@ -40,12 +40,16 @@ def report(
         list[str] | None,
         Option(help="Plot this method's confusion and features (repeatable). Default: the leader."),
     ] = None,
+    shapes: Annotated[
+        bool | None,
+        Option(help="Show clouds of each class, if their terms allow it. Default: synthetic only."),
+    ] = None,
     root: Root = None,
 ) -> None:
     """Write a self-contained report.html, and its plots as PDF and PNG."""
     from pointda10.results.report import report
 
-    print_report(report(folders, out, methods=method or (), root=root))
+    print_report(report(folders, out, methods=method or (), shapes=shapes, root=root))
 
 
 @commands.command()

@@ -13,14 +13,19 @@ _PUBLIC = {
     "add": "data.own",
     "bench": "benchmarking",
     "build": "data.build",
+    "card": "data.cards",
     "demo": "demonstration",
     "download": "data.download",
     "export": "data.export",
     "import_release": "data.release",
     "info": "data.info",
     "leaderboard": "results.leaderboard",
+    "load_run": "trained",
+    "nodes": "pictures.nodes",
+    "predict": "prediction",
     "report": "results.report",
     "score": "results.score",
+    "view": "pictures.viewer",
 }
 __all__ = [*_PUBLIC]
 

@@ -18,7 +18,10 @@ from pointda10.results.leaderboard import Standings, writing_to
 from pointda10.results.parallel import spread
 from pointda10.results.published import published_grids
 from pointda10.results.redaction import public_command, without_paths
+from pointda10.results.shapes import sheet_of
 from pointda10.roots import PathLike
+
+_SHEET = "contact-sheet"
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,14 @@ def report(
     out: PathLike | None = None,
     *,
     methods: Sequence[str] = (),
+    shapes: bool | None = None,
     root: PathLike | None = None,
 ) -> Report:
     """Write `report.html` and `figures/` for the runs in `folders` (default `ROOT/runs`).
 
     They go to `out`, by default the first folder. Confusion and features are plotted for
     `methods`, named as in the tables; by default for each table's leading adaptation method.
+    `shapes` adds a contact sheet of the runs' data in `root`; by default only of synthetic data.
     """
     paths = run_folders(folders, root)
     with writing_to(out, paths[0]) as folder:
@@ -59,7 +64,13 @@ def report(
             raise unknown("method", min(absent), sorted(known))
 
         wanted = {one.comparison.id: [*table_plots(one, methods)] for one in standings.headline}
+        stamps = [one for e in standings.collection.entries for one in (e.source, e.target)]
+        sheet = sheet_of(stamps, shapes, root, paths[0])
         drawn = _render([plot for some in wanted.values() for plot in some])
+        if sheet:
+            drawn[_SHEET] = {"png": sheet}
+        else:  # or shapes that were once asked for would be published with the plots
+            (folder / "figures" / f"{_SHEET}.png").unlink(missing_ok=True)
         figures = []
         for stem, files in drawn.items():
             for suffix, content in files.items():
@@ -71,7 +82,8 @@ def report(
             table: [Picture(plot.caption, drawn[plot.stem]["png"]) for plot in some]
             for table, some in wanted.items()
         }
-        write_text(folder / "report.html", _page(standings, pictures))
+        examples = Picture("Clouds of each class in each domain.", sheet) if sheet else None
+        write_text(folder / "report.html", _page(standings, pictures, examples))
     return Report(folder / "report.html", figures, standings.collection.notes())
 
 
@@ -80,7 +92,7 @@ def _render(wanted: Sequence[Plot]) -> dict[str, dict[str, bytes]]:
     return {plot.stem: content for plot, content in zip(wanted, files, strict=True)}
 
 
-def _page(standings: Standings, pictures: dict[str, list[Picture]]) -> str:
+def _page(standings: Standings, pictures: dict[str, list[Picture]], sheet: Picture | None) -> str:
     environment = Environment(
         loader=PackageLoader("pointda10.results"),
         autoescape=True,
@@ -93,6 +105,7 @@ def _page(standings: Standings, pictures: dict[str, list[Picture]]) -> str:
     return environment.get_template("report.html").render(
         standings=standings,
         pictures=pictures,
+        sheet=sheet,
         published=published_grids(),
         grids=grids,
         version=__version__,

@@ -1,0 +1,48 @@
+"""`predict`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from pointda10.cli.options import Workers
+
+commands = typer.Typer()
+
+Run = Annotated[Path, Argument(help="A finished run's folder, such as runs/.../seed0.")]
+Up = Annotated[Literal["y", "z"], Option(help="The axis that points up in the files.")]
+_OWN_CODE = "The run's {}, if it is not bundled. This file is executed if its hash is the run's."
+Method = Annotated[str | None, Option(metavar="FILE.py:CLASS", help=_OWN_CODE.format("method"))]
+Backbone = Annotated[str | None, Option(metavar="FILE.py:CLASS", help=_OWN_CODE.format("backbone"))]
+
+
+@commands.command()
+def predict(
+    run: Run,
+    inputs: Annotated[
+        list[Path], Argument(help="Meshes or clouds, folders or zips of them, or a stored test.h5.")
+    ],
+    up: Up = "z",
+    out: Annotated[Path | None, Option(help="The CSV file to write. Default: print it.")] = None,
+    partial: Annotated[bool, Option("--partial", help="Leave out unusable files.")] = False,
+    workers: Workers = None,
+    method: Method = None,
+    backbone: Backbone = None,
+    device: Annotated[str | None, Option(help="cpu or cuda:N. Default: the first GPU.")] = None,
+) -> None:
+    """Classify your meshes or clouds with a trained run."""
+    from pointda10.prediction import predict
+
+    predictions = predict(
+        run,
+        inputs,
+        up=up,
+        out=out,
+        partial=partial,
+        workers=workers,
+        method=method,
+        backbone=backbone,
+        device=device,
+    )
+    typer.echo(f"Predictions: {out}\n" if out else predictions.csv(), nl=False)

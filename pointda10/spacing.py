@@ -1,0 +1,12 @@
+"""A few of many items."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def evenly_spaced(items: Sequence[Item], most: int | None) -> list[Item]:
+    """At most `most` of the items, from all over, since neighbours are often alike."""
+    count = min(most or len(items), len(items))
+    return [items[index * len(items) // count] for index in range(count)]
