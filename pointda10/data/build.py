@@ -11,6 +11,7 @@ import numpy as np
 
 from pointda10.data import store
 from pointda10.data.assembly import assemble, job_keys, report_missing
+from pointda10.data.cards import refresh_card
 from pointda10.data.catalogue import CLASSES, expected_counts, pinned_list_digest, table1
 from pointda10.data.download import DOMAIN_SOURCES, Access, chosen_domains, fetch_sources
 from pointda10.data.naming import Origin, Provenance
@@ -99,7 +100,9 @@ def build(
         inventories = {name: run.inventory(name, paths | at_hand) for name in todo}
         # Everything that is absent is told before any long work, and one bad domain spares others.
         _stop([run.shortfall(name, found) for name, found in inventories.items()])
-        _stop([run.make(name, found, workers) for name, found in inventories.items()])
+        problems = [run.make(name, found, workers) for name, found in inventories.items()]
+        refresh_card(run.root)
+        _stop(problems)
     if not synthetic:
         remember_root(run.root)
     return {name: store.open_domain(run.root, name) for name in names}

@@ -10,6 +10,7 @@ import numpy as np
 
 from pointda10.data import store
 from pointda10.data.arrays import STACK_SUFFIXES, make_split, read_stack
+from pointda10.data.cards import refresh_card
 from pointda10.data.class_folders import Entry, list_entries
 from pointda10.data.listing import listing
 from pointda10.data.naming import Provenance
@@ -105,6 +106,7 @@ def add(
             recipe=recipe,
             overwrite=overwrite,
         )
+        refresh_card(root)
     return root / name
 
 

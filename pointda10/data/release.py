@@ -13,6 +13,7 @@ from pointda10.data import release_layout as layout
 from pointda10.data import store
 from pointda10.data.archives import Member, list_files
 from pointda10.data.arrays import make_split, read_npy, read_stack
+from pointda10.data.cards import refresh_card
 from pointda10.data.catalogue import CLASSES, table1
 from pointda10.data.download.fetch import fetch_release
 from pointda10.data.listing import listing
@@ -76,6 +77,7 @@ def import_release(
                 point_order=origin.point_order,
                 overwrite=overwrite,
             )
+        refresh_card(root)
     remember_root(root)
     return root
 
