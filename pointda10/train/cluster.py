@@ -109,7 +109,8 @@ class Cluster:
 
     def submit(self, tasks: Mapping[tuple[str, ...], Callable[[], None]]) -> dict[str, Job]:
         """A job for each task, which is given with the keys of its runs."""
-        jobs, keys = {}, list(tasks)
+        jobs: dict[str, Job] = {}
+        keys = list(tasks)
         for start in range(0, len(keys), _LARGEST_ARRAY):
             part, name = keys[start : start + _LARGEST_ARRAY], f"pointda10-{uuid.uuid4().hex[:8]}"
             (self.folder / name).mkdir(parents=True)

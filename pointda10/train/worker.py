@@ -106,6 +106,7 @@ def _serve(connection: Connection, parent: int) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             function, arguments = connection.recv()
+            outcome: tuple[Any, Exception | None]
             try:
                 outcome = function(*arguments), None
             except Exception as error:

@@ -83,14 +83,14 @@ class Command:
         theirs.close()
         self.output = ""
 
-    def read_until(self, text=None):
-        """Without `text`, until no process is left that could write."""
-        while text is None or text not in self.output:
+    def read_until(self, pattern=None):
+        """Without `pattern`, until no process is left that could write."""
+        while pattern is None or not re.search(pattern, self.output):
             if not self.pipe.poll(120):
                 self.kill()
                 raise TimeoutError(self.output)
             if not (more := os.read(self.pipe.fileno(), 65536)):
-                assert text is None, self.output
+                assert pattern is None, self.output
                 return
             self.output += more.decode()
 

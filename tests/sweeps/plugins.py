@@ -43,7 +43,7 @@ class Troubled(ADDA):
         if trouble == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if trouble == "hang":
-            file.with_name(f"hanging-{os.getpid()}").write_text(os.environ.get("SLURM_JOB_ID", "-"))
+            file.with_name(f"hanging-{os.getpid()}").touch()
             while file.exists():
                 time.sleep(0.02)
         return losses
