@@ -46,6 +46,19 @@ def test_a_killed_run_resumes_without_redoing_finished_items(tmp_path):
     assert [results[str(n)] for n in range(8)] == [0, 1, 2, 3, 4, -5, -6, -7]
 
 
+def test_workers_end_when_their_parent_is_killed():
+    script = """if True:
+        import os, numpy
+        from pointda10.data.workers import map_items
+        items = {str(n): 10**5 for n in range(99)}
+        for _ in map_items(numpy.ones, items, description="", workers=2):
+            os.kill(os.getpid(), 9)
+    """
+    # The workers share its output, which therefore ends only when they have.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert done.returncode == -9
+
+
 def test_a_damaged_cache_is_named(tmp_path):
     (tmp_path / "cache").write_bytes(b"nonsense" * 200)
     with pytest.raises(PointDAError, match=r"cache.*delete"):
