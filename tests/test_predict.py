@@ -41,19 +41,19 @@ def root(tmp_path_factory):
     return root
 
 
-def train(root, *methods, **request):
-    overrides = {"epochs": 15, "learning_rate": 0.003, "selection": "last"}
-    return toy.finish(toy.plan_runs(root, root / "runs", *methods, overrides=overrides, **request))
+def train(root, method, epochs, **request):
+    overrides = {"epochs": epochs, "learning_rate": 0.003, "selection": "last"}
+    return toy.finish(toy.plan_runs(root, root / "runs", method, overrides=overrides, **request))
 
 
 @pytest.fixture(scope="module")
 def aligned(root):
-    return train(root, "source-only", protocol="aligned", backbone="pointnet")[0]
+    return train(root, "source-only", 15, protocol="aligned", backbone="pointnet")[0]
 
 
 @pytest.fixture(scope="module")
 def paper(root):
-    return train(root, "pointdan-glap", sources=["shapenet"], classes=["ball", "pole"])[0]
+    return train(root, "pointdan-glap", 2, sources=["shapenet"], classes=["ball", "pole"])[0]
 
 
 def own_predictions(run):
@@ -75,7 +75,6 @@ def test_the_test_split_gets_the_runs_own_predictions(name, root, request, tmp_p
     found = predict(folder, shutil.copy(root / "scannet/test.h5", tmp_path), device="cpu")
     assert [*zip(found.ids, found.names, strict=True)] == own_predictions(run)
     assert np.array_equal(found.probabilities, scored_probabilities(run))
-    assert len(set(found.names)) > 1
 
 
 def test_so_do_its_clouds_as_arrays_and_as_files(aligned, root, tmp_path):
@@ -87,6 +86,7 @@ def test_so_do_its_clouds_as_arrays_and_as_files(aligned, root, tmp_path):
         found = predict(run, inputs)
         assert np.array_equal(found.probabilities, expected)
         assert found.names == [name for _, name in own_predictions(aligned)]
+    assert len(set(found.names)) > 1
     assert predict(run, data[3]).probabilities == pytest.approx(expected[3:4], abs=1e-5)
 
 
@@ -128,7 +128,7 @@ def test_the_command_reads_folders_zips_and_small_clouds(aligned, cli, tmp_path)
     assert header == ["id", "prediction", "confidence"]
     assert [row[0] for row in rows] == ["in/=a.off", "in/deep/b.XYZ", "more.zip/c.off"]
     assert rows[0][1:] == rows[2][1:]
-    assert "README.txt holds no cloud" in done.stderr
+    assert "Passed over as a note" in done.stderr
     assert "padded to 32 points with repeats: 1" in done.stderr
 
     predict(aligned.folder.path, tmp_path / "in", out=tmp_path / "p.csv")

@@ -47,10 +47,13 @@ def refresh_card(root: Path) -> None:
     """Call it inside `store.writing`, after the domains. They are stored, so nothing may raise."""
     if not store.domain_names(root):
         return
-    for name, write in ((SHEET, _write_sheet), (CARD, _write_card)):
+    for name, write, note in (
+        (SHEET, _write_sheet, "Check that the objects stand upright: %s"),
+        (CARD, _write_card, "Dataset card: %s"),
+    ):
         try:
             write(root)
-            log.info("Wrote %s", root / name)
+            log.info(note, root / name)
         except Exception as error:
             log.warning(
                 "The data are stored, but %s is not up to date: %s\nTo try again, run "
@@ -88,9 +91,9 @@ def _markdown(description: Description, metadata: Json) -> str:
     if metadata["creator"] != [UNSTATED]:
         stated.append(f"By {_text(', '.join(one['name'] for one in metadata['creator']))}.")
     if "version" in metadata:
-        stated.append(f"Version {_text(metadata['version'])}.")
+        stated.append(f"Version {_text(str(metadata['version']))}.")
     if metadata["url"] != CARD:
-        stated.append(f"<{metadata['url']}>")
+        stated.append(_text(str(metadata["url"])))
     blocks += [" ".join(stated), LAYOUT]
     checksums = {file["@id"]: file["sha256"] for file in metadata["distribution"]}
     for domain in description.domains:

@@ -45,13 +45,15 @@ def read_earlier(path: Path) -> Json:
     """What an earlier call wrote there, if anything. Another program's file is never replaced."""
     try:
         earlier = json.loads(path.read_bytes())
-        if _MARK in earlier["keywords"] and all("@id" in one for one in earlier["distribution"]):
+        names = [one["name"] for one in earlier["creator"]]
+        names += [one["@id"] for one in earlier["distribution"]]
+        if _MARK in earlier["keywords"] and all(isinstance(name, str) for name in names):
             return earlier
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
         pass
-    raise PointDAError(f"{path} is damaged, or was not written by pointda10. Move it away.")
+    raise PointDAError(f"{path} was not written by pointda10, or has been changed. Move it away.")
 
 
 def croissant(description: Description, published: Json, earlier: Json) -> Json:

@@ -134,7 +134,7 @@ class _Reader:
                 # A name in another encoding is escaped, since ids are written as UTF-8.
                 shapes.append(Shape(one[0].encode(errors="backslashreplace").decode(), cloud))
             elif one[0] in self.maybe_notes:
-                log.info("%s holds no cloud, and is passed over.", one[1])
+                log.warning("Passed over as a note, not a cloud: %s", cloud.message)
             else:
                 problems.append(cloud.message)
         return shapes, problems

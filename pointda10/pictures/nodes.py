@@ -20,6 +20,7 @@ from pointda10.files import atomic
 from pointda10.models.nodes import NodeEncoder
 from pointda10.pictures.camera import project
 from pointda10.pictures.stored import Item, example_rows, find_item, read_items
+from pointda10.progress import log
 from pointda10.results.grids import printable
 from pointda10.results.plots import render
 from pointda10.results.redaction import without_paths
@@ -86,6 +87,9 @@ def nodes(
     if class_name not in trained.classes:
         raise unknown("class", class_name, trained.classes)
     sides = [(settings.source, source), (settings.target, target)]
+    for _, given in sides:
+        if given and not _is_file(given):
+            log.info("%s is no mesh or cloud file, so it is taken as a stored item's id.", given)
     stored = None if all(_is_file(given) for _, given in sides) else resolve_root(root)
     first, second = (
         _nodes_of(trained, encoder, _item(trained, stamp, given, class_name, up, stored))
@@ -164,20 +168,18 @@ def _figure(heading: str, source: NodesOf, target: NodesOf, pairs: list[tuple[in
     offsets = _panel(figure, 0.48, "Nodes before and after their offsets")
     matched = _panel(figure, 0.01, f"The {len(pairs)} best-matched pairs of nodes, ranked")
     places = []
-    for role, one, shift in zip(("Source", "Target"), (source, target), _APART, strict=True):
-        seen = project(one.points)[:, :2]
-        shift = shift - (seen.min(axis=0) + seen.max(axis=0)) / 2
-        start, place = (project(some)[:, :2] + shift for some in (one.start, one.place))
+    for role, one, middle in zip(("Source", "Target"), (source, target), _APART, strict=True):
+        seen, start, place = _fitted(one, middle)
         places.append(place)
         for axes in (offsets, matched):
             size = np.clip(100 / np.sqrt(len(seen)), 2, 6)
-            axes.plot(*(seen + shift).T, ".", color="0.72", ms=1.5 * size, mew=0, zorder=0)
+            axes.plot(*seen.T, ".", color="0.72", ms=1.5 * size, mew=0, zorder=0)
         offsets.add_collection(LineCollection([*np.stack([start, place], 1)], color="0.2", lw=0.8))
         offsets.plot(*start.T, "o", color=_BEFORE, mfc="none", ms=5.5, mew=0.9, label="before")
         offsets.plot(*place.T, "o", color=_AFTER, ms=3.5, mew=0, label="after")
         moved = np.linalg.norm(one.place - one.start, axis=1).mean()
         caption = f"{role}: {_shown(one.id)[-50:]}\nmean offset {moved:.3f} of the radius"
-        offsets.text(_APART[len(places) - 1, 0], -1.05, caption, ha="center", va="top")
+        offsets.text(middle[0], -1.05, caption, ha="center", va="top")
     offsets.legend(handles=offsets.get_legend_handles_labels()[0][:2], loc="upper right")
     for rank, (row, column) in enumerate(pairs):
         ends = np.array([places[0][row], places[1][column]])
@@ -185,6 +187,13 @@ def _figure(heading: str, source: NodesOf, target: NodesOf, pairs: list[tuple[in
         for end in ends:
             matched.annotate(str(rank + 1), end, (4, 4), textcoords="offset points", size=8)
     return figure
+
+
+def _fitted(one: NodesOf, middle: np.ndarray) -> list[np.ndarray]:
+    """The points and both places of the nodes, which may lie far outside, in a square of side 2."""
+    parts = [project(some)[:, :2] for some in (one.points, one.start, one.place)]
+    low, high = np.concatenate(parts).min(axis=0), np.concatenate(parts).max(axis=0)
+    return [middle + (2 * part - low - high) / (high - low).max() for part in parts]
 
 
 def _panel(figure: Figure, bottom: float, title: str) -> Axes:

@@ -22,6 +22,7 @@ from pointda10.pictures.camera import VIEW, height_colours
 from pointda10.pictures.stored import Item, example_rows, find_item, read_items
 from pointda10.spacing import evenly_spaced
 
+_Named = tuple[str, np.ndarray]
 MOST_CLOUDS = 400
 _PITCH = 2.5  # between neighbours, in radii
 _CORNERS = np.array([*itertools.product((0, 1), repeat=3)])
@@ -53,7 +54,7 @@ def stored_scene(
     count: int | None,
 ) -> Scene:
     """The items with these ids. Or else rows for each domain, with `count` items of each class."""
-    files = {}
+    files: dict[tuple[str, str], store.SplitFile] = {}
     for name in domains or store.domain_names(root) or [""]:
         splits = store.open_domain(root, name)
         if split is not None and split not in splits and domains:
@@ -71,12 +72,12 @@ def stored_scene(
     if absent := [name for name in classes if name not in known]:
         raise unknown("class", absent[0], known)
     count = count or (8 if len(classes or known) == 1 else 1)
-    rows = []
+    rows: list[list[_Named]] = []
     for domain, file in chosen.items():
         labels = file.column("label")
         numbers = [file.classes.index(name) for name in classes or known if name in file.classes]
         picked = [example_rows(labels, number, count) for number in numbers]
-        _check_size(sum(map(len, rows)) + sum(map(len, picked)))
+        _check_size(sum(len(some) for some in rows) + sum(len(some) for some in picked))
         items = [_named(item, domain) for some in picked if some for item in read_items(file, some)]
         rows += [items[start : start + 10] for start in range(0, len(items), 10)]
     if not rows:
@@ -104,7 +105,8 @@ def scan_scene(path: Path, crop: Crop) -> Scene:
         points = own if crop == "mask" else inside_box(room.vertices, own)
         colours = np.tile(colormaps["tab20"](_colour_number(instance.label))[:3], (len(points), 1))
         name = f"{CLASSES[instance.label]} {instance.id.rpartition('_')[2]}"
-        objects.append(Shown(name, points, colours, box[1::2].mean(axis=0), box))
+        above = box[1::2].mean(axis=0) + np.array([0, 0, 0.25])
+        objects.append(Shown(name, points, colours, above, box))
     return Scene(job.entry.id, objects, room)
 
 
@@ -112,17 +114,17 @@ def _colour_number(label: int) -> int:
     return 2 * label if label != 7 else 5  # the eighth strong colour is the room's grey
 
 
-def _named(item: Item, domain: str = "") -> tuple[str, np.ndarray]:
+def _named(item: Item, domain: str = "") -> _Named:
     return f"{domain}\n{item.class_name}\n{item.id}".strip(), item.cloud
 
 
-def _wrapped(clouds: list[tuple[str, np.ndarray]]) -> list[list[tuple[str, np.ndarray]]]:
+def _wrapped(clouds: list[_Named]) -> list[list[_Named]]:
     _check_size(len(clouds))
     width = math.ceil(math.sqrt(2 * len(clouds)))
     return [clouds[start : start + width] for start in range(0, len(clouds), width)]
 
 
-def _grid(rows: list[list[tuple[str, np.ndarray]]]) -> list[Shown]:
+def _grid(rows: list[list[_Named]]) -> list[Shown]:
     """Rows and columns as the camera first sees them. Each cloud keeps its own axes."""
     objects = []
     for row, clouds in enumerate(rows):

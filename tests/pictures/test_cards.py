@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pointda10 import PointDAError, add, card, export, import_release, report
+from pointda10 import PointDAError, add, build, card, export, import_release, report
 from pointda10.data import store
 from pointda10.data.catalogue import CLASSES, Y_UP
 from pointda10.data.naming import Provenance
 from pointda10.pictures import sheet
 from pointda10.testing import toy
 from pointda10.train.settings import DomainStamp
+from tests.data.rawfiles import off, write
 from tests.results.runs import HOSTILE, write_run
 
 REQUIRED = {"@context", "@type", "conformsTo", "description", "license", "name", "url", "creator"}
@@ -82,6 +83,25 @@ def test_add_keeps_them_up_to_date_and_keeps_what_the_publisher_stated(tmp_path)
     assert [one["text"] for one in found["license"]] == ["CC0", "CC0"]
     assert r"| \<script\>alert(1)\</script\> |" in text
     assert r"| \[link\](x) \| \*bold\* \`code\` |" in text
+
+
+def test_a_build_writes_them(tmp_path):
+    write(tmp_path / "raw", {"chair/train/chair_0001.off": off()})
+    write(
+        tmp_path / "lists",
+        {"modelnet40_train.txt": b"chair_0001", "modelnet40_test.txt": b"chair_0002"},
+    )
+    build(
+        tmp_path,
+        modelnet=tmp_path / "raw",
+        lists=tmp_path / "lists",
+        partial=True,
+        synthetic=True,
+        points=32,
+        workers=1,
+    )
+    assert metadata(tmp_path)["name"] == "Point clouds (synthetic-partial)"
+    assert (tmp_path / "contact-sheet.png").is_file()
 
 
 def test_an_import_writes_them(tmp_path):
