@@ -233,8 +233,8 @@ def test_annotations_that_do_not_fit_are_named(run, raw, suffix, change, cause):
 def test_lists_as_a_spreadsheet_saves_them(run, raw):
     clean = run(root="clean")
     for path in raw["lists"].iterdir():
-        text = path.read_text().replace("\n0000", "\n").replace(",0", ",")
-        path.write_text(text.replace("\n", "\r\n\r\n"), "utf-8-sig")
+        text = path.read_text().replace("\n0000", "\n").replace(",0", ",").replace(",", ";")
+        path.write_text(text.replace("\n", "\r\n \r\n"), "utf-8-sig")
     for name, files in run().items():
         assert files["train"].content_hash == clean[name]["train"].content_hash
 
@@ -244,7 +244,7 @@ def test_lists_as_a_spreadsheet_saves_them(run, raw):
     [
         ("scannetv2_val.txt", "scene0000_00", "more than once"),
         ("scannetv2_val.txt", "../elsewhere", "an id such as"),
-        ("shrec17_all.csv", "id;synsetId;modelId;split", "comma-separated"),
+        ("shrec17_all.csv", "id,synsetId,split", "no column modelId"),
     ],
 )
 def test_bad_lists(run, raw, name, text, cause):

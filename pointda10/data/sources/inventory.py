@@ -111,14 +111,16 @@ def read_list(file: Member) -> str:
 
 def read_columns(name: str, text: str, columns: Sequence[str]) -> list[tuple[str, ...]]:
     """These columns of each row of a CSV file."""
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     try:
-        table = [row for row in csv.reader(io.StringIO(text, newline="")) if any(row)]
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        table = [row for row in rows if "".join(row).strip()]
     except csv.Error as error:
         raise PointDAError(f"{name} is not a CSV file: {error}. Get it again.") from error
     header = [cell.strip().lower() for cell in table[0]] if table else []
     if absent := [column for column in columns if column.lower() not in header]:
         raise PointDAError(
-            f"{name} has no column {', '.join(absent)}. It must be comma-separated UTF-8, with "
+            f"{name} has no column {', '.join(absent)}. It must be a UTF-8 table, with "
             "the column names in its first line. Use the file as it was published."
         )
     places = [header.index(column.lower()) for column in columns]

@@ -44,10 +44,11 @@ def shapenet_entries(folder: Path) -> dict[Listed, str]:
     for item, synset, model, split in read_columns(
         str(path), _text(path), ("id", "synsetId", "modelId", "split")
     ):
-        if split.lower() not in _SHREC17_SPLITS or not (item.isdecimal() and synset.isdecimal()):
+        numbered = all(re.fullmatch("[0-9]{1,20}", number) for number in (item, synset))
+        if not (numbered and model and split.lower() in _SHREC17_SPLITS):
             raise PointDAError(
-                f"{path}: the row of {item!r} needs numbers as id and synsetId, and train, val or "
-                "test as split. Use the file as it was published."
+                f"{path}: the row of {item!r} needs numbers as id and synsetId, a modelId, and "
+                "train, val or test as split. Use the file as it was published."
             )
         # Spreadsheets drop leading zeros.
         label, ours = labels.get(synset.zfill(8)), _SHREC17_SPLITS[split.lower()]
