@@ -8,8 +8,10 @@ __version__ = "0.1.0"
 # Imported on first use, so that `--help` loads no library and building never loads torch.
 _PUBLIC = {
     "Dataset": "data.dataset",
+    "Estimate": "train.estimate",
     "PointDAError": "errors",
     "RunsFailed": "benchmarking",
+    "Slurm": "train.cluster",
     "add": "data.own",
     "bench": "benchmarking",
     "build": "data.build",

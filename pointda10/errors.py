@@ -11,8 +11,9 @@ class PointDAError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> PointDAError:
     """The error for a name that is not among `known`, with the likeliest correction."""
     names = list(known)
-    close = get_close_matches(name.lower(), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    spellings = {name.lower(): name for name in names}
+    close = get_close_matches(name.lower(), spellings, n=1)
+    hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
     return PointDAError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 

@@ -144,7 +144,7 @@ def _flat_rows(index: Tensor, points: int) -> Tensor:
 def _launch(kernel: Callable[..., None], *tensors: Tensor) -> None:
     """Run a kernel on as many threads as torch uses. Outputs must be contiguous."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, getattr(numba.config, "NUMBA_NUM_THREADS", 1)))
     kernel(*(tensor.detach().contiguous().numpy() for tensor in tensors))
     if torch.get_num_threads() != threads:  # the two share OpenMP, and numba's start-up resets it
         torch.set_num_threads(threads)

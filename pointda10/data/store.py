@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from pointda10.data.naming import BENCHMARK_DOMAINS, Provenance
 from pointda10.errors import PointDAError, unknown
+from pointda10.versions import check_version
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "test")
@@ -72,26 +73,22 @@ class SplitFile:
                     f"{path} was not written by pointda10. Move it out of the root, then bring it "
                     "in with `pointda10 add`."
                 )
-            if attrs["format_version"] > FORMAT_VERSION:
-                raise PointDAError(
-                    f"{path} has format version {attrs['format_version']}, and this release reads "
-                    f"up to {FORMAT_VERSION}. Upgrade pointda10."
-                )
+            check_version(path, attrs["format_version"], FORMAT_VERSION)
             return cls(
                 path=path,
                 items=file["data"].shape[0],
                 points=file["data"].shape[1],
-                classes=tuple(attrs["classes"]),
+                classes=tuple(_decoded(attrs["classes"])),
                 provenance=Provenance.model_validate_json(attrs["provenance"]),
                 recipe=json.loads(attrs["recipe"]),
-                point_order=attrs["point_order"],
-                content_hash=attrs["content_hash"],
+                point_order=_decoded(attrs["point_order"]),
+                content_hash=_decoded(attrs["content_hash"]),
             )
 
     def column(self, name: str, rows: list[int] | slice = slice(None)) -> np.ndarray:
         """`rows` must be ascending."""
         with _reading(self.path) as file:
-            return file[name].asstr()[rows] if name == "id" else file[name][rows]
+            return file[name].asstr("utf-8")[rows] if name == "id" else file[name][rows]
 
     def read(self) -> Split:
         """Every column, checked against the recorded hash."""
@@ -213,7 +210,6 @@ def write_domain(
     try:
         for key, split in splits.items():
             attributes = {
-                "format_version": FORMAT_VERSION,
                 "classes": list(classes),
                 "provenance": provenance.model_dump_json(),
                 "recipe": json.dumps(recipe, sort_keys=True),
@@ -234,13 +230,24 @@ def write_domain(
 
 
 def _write_split(path: Path, split: Split, attributes: Mapping[str, Any]) -> None:
-    with h5py.File(path, "w") as file:
+    # The 1.8 format has checksums on its metadata, and no limit on an attribute's size.
+    with h5py.File(path, "w", libver=("v108", "v108")) as file:
         for key, array in split.arrays().items():
             file[key] = array
-        file.create_dataset("id", data=list(split.id), dtype=h5py.string_dtype())
-        file.attrs.update(attributes)
+        file["id"] = _encoded(split.id)
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs.update({key: _encoded(text) for key, text in attributes.items()})
     with path.open("rb+") as written:
         os.fsync(written.fileno())
+
+
+def _encoded(text: str | Sequence[str]) -> np.ndarray:
+    """Of fixed length, because HDF5 can loop for ever on a damaged heap of varying strings."""
+    return np.char.encode(np.asarray(text, str), "utf-8")
+
+
+def _decoded(text: Any) -> Any:
+    return np.char.decode(text, "utf-8").tolist()
 
 
 @contextmanager
@@ -249,7 +256,7 @@ def _reading(path: Path) -> Iterator[h5py.File]:
         # Splits never change in place, and HDF5's own locks fail on many cluster file systems.
         with h5py.File(path, "r", locking=False) as file:
             yield file
-    except (OSError, KeyError, ValueError) as error:
+    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
         raise _damaged(path, str(error)) from error
 
 

@@ -77,7 +77,7 @@ class Method(nn.Module):
 
     class Options(BaseOptions, frozen=True):
         self_training: Literal["none", "top", "self-paced"] = "none"
-        round_epochs: int | None = Field(None, ge=1)  # of self-training; follows the budget
+        round_epochs: int | None = Field(default=None, ge=1)  # of self-training; follows the budget
 
     uses_target: ClassVar[bool] = True  # if not, one training serves every target
 

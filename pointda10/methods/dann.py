@@ -11,7 +11,7 @@ class DANN(Method):
     """A domain classifier behind a gradient reversal (Ganin and Lempitsky, ICML 2015)."""
 
     class Options(Method.Options, frozen=True):
-        domain_weight: float = Field(1.0, ge=0)
+        domain_weight: float = Field(default=1.0, ge=0)
 
     def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)

@@ -13,7 +13,7 @@ class DefRec(Method):
     """Rebuild a collapsed region of each target cloud (Achituve et al., WACV 2021)."""
 
     class Options(Method.Options, frozen=True):
-        reconstruction_weight: float = Field(0.2, ge=0, le=1)
+        reconstruction_weight: float = Field(default=0.2, ge=0, le=1)
 
     backbone: Backbone
 

@@ -18,9 +18,9 @@ class GAST(Method):
     """
 
     class Options(Method.Options, frozen=True):
-        class_weight: float = Field(0.5, ge=0)
-        location_weight: float = Field(0.5, ge=0)
-        rotation_weight: float = Field(0.2, ge=0)
+        class_weight: float = Field(default=0.5, ge=0)
+        location_weight: float = Field(default=0.5, ge=0)
+        rotation_weight: float = Field(default=0.2, ge=0)
 
     def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)

@@ -14,7 +14,7 @@ class MCD(Method):
     """
 
     class Options(Method.Options, frozen=True):
-        discrepancy_weight: float = Field(1.0, ge=0)
+        discrepancy_weight: float = Field(default=1.0, ge=0)
 
     head: TwinClassifiers
 

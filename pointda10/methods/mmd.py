@@ -10,7 +10,7 @@ class MMD(SourceOnly):
     """Match the global features' distributions (Long et al., ICCV 2013)."""
 
     class Options(Method.Options, frozen=True):
-        mmd_weight: float = Field(1.0, ge=0)
+        mmd_weight: float = Field(default=1.0, ge=0)
 
     uses_target = True
 

@@ -17,9 +17,9 @@ class PointDAN(MCD):
         global_alignment: bool = True  # G
         local_alignment: bool = True  # L
         adaptive: bool = True  # A: the offsets and the attention
-        mmd_weight: float = Field(1.0, ge=0)
-        nodes: int = Field(64, ge=3, le=1024)
-        node_layer: int = Field(3, ge=1, le=3)
+        mmd_weight: float = Field(default=1.0, ge=0)
+        nodes: int = Field(default=64, ge=3, le=1024)
+        node_layer: int = Field(default=3, ge=1, le=3)
 
     def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)

@@ -29,7 +29,7 @@ class PointDANReleased(Method):
     """PointDAN as its authors' code trains it, which is what later papers re-ran."""
 
     class Options(Method.Options, frozen=True):
-        source_weight: float | None = Field(None, ge=0)  # the authors' 0.5 or 1, by pair
+        source_weight: float | None = Field(default=None, ge=0)  # the authors' 0.5 or 1, by pair
 
     backbone: NodeEncoder
     head: TwinClassifiers

@@ -55,7 +55,7 @@ def plan_runs(
     root: Path, out: Path, *methods: str, overrides: Mapping[str, Any] | None = None, **request: Any
 ) -> list[Run]:
     """By default one seed of modelnet to scannet."""
-    request = {"sources": ["modelnet"], "targets": ["scannet"], "seeds": [0]} | request
+    request = {"sources": ["modelnet"], "targets": ["scannet"], "seeds": [0], **request}
     return plan(Request(methods, overrides={**TINY, **(overrides or {})}, **request), root, out)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pointda10.data.store import SplitFile, normalise
 from pointda10.models.ops.primitives import farthest_points, gather
+from pointda10.spacing import evenly_spaced
 from pointda10.train.protocols import Protocol, held_out
 
 Part = Literal["train", "validation", "all"]
@@ -70,9 +71,7 @@ class Items:
 
     def spread(self, most: int) -> "Items":
         """At most `most` of the items, evenly spaced."""
-        count = min(most, len(self))
-        rows = tuple(self.rows[i * len(self) // count] for i in range(count))
-        return Items(self.file, rows, self.classes)
+        return Items(self.file, tuple(evenly_spaced(self.rows, most)), self.classes)
 
     def ids(self) -> np.ndarray:
         return self.file.column("id")[list(self.rows)].astype(str)

@@ -73,7 +73,8 @@ class Run:
         apart = {"method", "options", "uses_target_labels", "source", "target"}
         return repr((method, settings.labelled, settings.model_dump(exclude=apart)))
 
-    def command(self) -> str:
+    def command(self, threads: int | None = None) -> str:
+        """Repeats this run alone; on the CPU bit for bit, given the same `threads`."""
         settings = self.settings
         words = ["pointda10", "bench", "--root", str(self.root)]
         words += ["--method", self.references["method"], "--backbone", self.references["backbone"]]
@@ -84,6 +85,8 @@ class Run:
             words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
         if settings.precision != PRECISIONS[0]:
             words += ["--precision", settings.precision]
+        if threads is not None:
+            words += ["--threads", str(threads)]
         return shlex.join(words)
 
 

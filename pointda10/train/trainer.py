@@ -171,7 +171,7 @@ class Trainer:
                 }
             record = RunRecord(
                 settings=run.settings,
-                command=run.command(),
+                command=run.command(torch.get_num_threads() if self.device.type == "cpu" else None),
                 environment=used,
                 references=run.references,
             )

@@ -1,6 +1,6 @@
 import pytest
 
-from tests import toy
+from pointda10.testing import toy
 
 
 @pytest.fixture(scope="session")

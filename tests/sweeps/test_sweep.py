@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from pointda10 import benchmarking
+from pointda10.testing import toy
 from pointda10.train import devices
 from pointda10.train.folder import EpochLog, find_runs
 from pointda10.train.monitor import monitoring
 from pointda10.train.trainer import Execution
-from tests import toy
 from tests.sweeps.commands import Blow, Command, arguments
 
 SCRIPT = """

@@ -4,7 +4,7 @@ import pytest
 
 from pointda10 import PointDAError
 from pointda10.testing import toy
-from pointda10.train.plan import trainings
+from pointda10.train.plan import plan, trainings
 
 EVERY_PAIR = {"sources": [], "targets": []}
 
@@ -67,20 +67,19 @@ def test_overrides_show_in_the_labels_and_reach_only_their_method(root):
 def test_the_recorded_command_plans_the_same_run(tmp_path, monkeypatch):
     from typer.testing import CliRunner
 
-    from pointda10 import benchmarking
     from pointda10.cli.app import app
 
     root = toy.make_root(tmp_path / "a root; with 'quotes'")
     overrides = {"adaptive": False, "self_training": "top", "weight_decay": 1e-7}
     run = planned(root, "pointdan", overrides=overrides, seeds=[4], classes=["ball", "pole"])[0]
-    seen, real_plan = [], benchmarking.plan
+    seen = []
 
     def plan_and_stop(*arguments):
-        seen.extend(real_plan(*arguments))
+        seen.extend(plan(*arguments))
         raise PointDAError("planned")
 
-    monkeypatch.setattr(benchmarking, "plan", plan_and_stop)
-    CliRunner().invoke(app, shlex.split(run.command())[1:])
+    monkeypatch.setattr("pointda10.train.plan.plan", plan_and_stop)
+    CliRunner().invoke(app, shlex.split(run.command(threads=1))[1:])
     assert seen == [run]
 
 
