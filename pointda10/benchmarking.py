@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 import loky
 
+from pointda10.data.naming import dataset_name
 from pointda10.errors import PointDAError, missing_extra
 from pointda10.progress import log
 from pointda10.roots import PathLike, resolve_root
@@ -200,8 +201,10 @@ def _announce(runs: list[Run], pending: list[Run], slots: list[Execution], where
     from pointda10.train.plan import trainings
 
     log.info(
-        "%s, protocol %s, on %s. Runs: %d. Already finished: %d. Trainings to do: %d.",
-        ", ".join(sorted({f"Dataset {run.settings.dataset}" for run in runs})),
+        "Dataset %s, protocol %s, on %s. Runs: %d. Already finished: %d. Trainings to do: %d.",
+        dataset_name(
+            d.provenance for run in runs for d in (run.settings.source, run.settings.target)
+        ),
         runs[0].settings.protocol_label,
         where + ", ".join(dict.fromkeys(slot.device for slot in slots)),
         len(runs),

@@ -46,7 +46,7 @@ def demo(root: PathLike = "pointda10-demo") -> Demo:
         protocol="aligned",
         backbone="pointnet",
         seeds=1,
-        epochs=8,
+        epochs=6,
         points=128,
         batch_size=16,
         # Networks this small train faster side by side than on several threads each.

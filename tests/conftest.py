@@ -1,10 +1,13 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.data.servers import write_sources
 
 # Tests run side by side, and OpenMP threads that share a core wait on each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -69,3 +72,20 @@ def device(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setattr(primitives, "has_kernels", lambda x: False)
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session")
+def offline_sources(tmp_path_factory):
+    """A manifest whose every address is a loopback port that refuses connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        yield write_sources(tmp_path_factory.mktemp("offline") / "sources.toml", url, url)
+
+
+@pytest.fixture(autouse=True)
+def _no_real_hosts(offline_sources, tmp_path, monkeypatch):
+    monkeypatch.setenv("POINTDA10_SOURCES", str(offline_sources))
+    monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")

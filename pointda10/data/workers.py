@@ -2,9 +2,7 @@
 
 import ast
 import os
-import signal
 import sqlite3
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -19,6 +17,7 @@ import loky
 import numpy as np
 
 from pointda10.errors import PointDAError
+from pointda10.processes import follow_parent
 from pointda10.progress import log, progress_bars
 
 Function = Callable[[Any], np.ndarray]
@@ -156,21 +155,8 @@ def _one_by_one(function: Function, batch: list, workers: int) -> Iterator[tuple
 def _pool(workers: int) -> Any:
     """The running pool, or a new one if that has broken. Idle workers leave by themselves."""
     return loky.get_reusable_executor(
-        workers, timeout=10, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+        workers, timeout=10, env=_ONE_THREAD, initializer=follow_parent, initargs=(os.getpid(),)
     )
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end if it is killed: a worker would wait on it for ever."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":  # on Windows, a launcher may stand between the two
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def _submit(pool: Any, function: Function, batch: list) -> Future:

@@ -1,9 +1,12 @@
 """Work that is spread over processes only when there is enough of it."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import loky
+
+from pointda10.processes import follow_parent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,5 +19,8 @@ def spread(
     workers = len(items) // per_worker
     if workers < 2 or loky.cpu_count() < 2:
         return [*map(function, items)]
-    with loky.ProcessPoolExecutor(min(workers, loky.cpu_count())) as pool:
+    workers = min(workers, loky.cpu_count())
+    with loky.ProcessPoolExecutor(
+        workers, initializer=follow_parent, initargs=(os.getpid(),)
+    ) as pool:
         return [*pool.map(function, items, chunksize=max(per_worker // 8, 1))]

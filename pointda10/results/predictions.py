@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -130,7 +131,8 @@ def _find(places: Mapping[str, int], name: str) -> int | None:
 
 
 def _loose(name: str) -> str:
-    return " ".join(name.casefold().split())
+    """A spreadsheet drops the leading zeros of an id such as ShapeNet's 010563."""
+    return re.sub(r"^0+(?=\d+$)", "", " ".join(name.casefold().split()))
 
 
 def _whole_number(text: str) -> int | None:

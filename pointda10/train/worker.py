@@ -2,8 +2,6 @@
 
 import os
 import signal
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -13,6 +11,7 @@ from typing import Any
 from loky.backend import get_context
 
 from pointda10.errors import PointDAError
+from pointda10.processes import follow_parent
 
 OUT_OF_MEMORY = "Try fewer --jobs, a smaller --batch-size or fewer --points."
 # Unlike `spawn`, this never runs the caller's script again, so that needs no `__main__` guard.
@@ -98,9 +97,8 @@ def started_workers(count: int) -> Iterator[Workers]:
 
 
 def _serve(connection: Connection, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and stops us
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    follow_parent(parent)
     for module in ("pointda10.train.job", "torch._dynamo"):  # any optimiser loads the second
         import_module(module)
     with suppress(EOFError, ConnectionError):
@@ -112,10 +110,3 @@ def _serve(connection: Connection, parent: int) -> None:
             except Exception as error:
                 outcome = None, error
             connection.send(outcome)
-
-
-def _follow(parent: int) -> None:
-    """Never train on for hours after the parent has been killed."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os._exit(1)

@@ -14,6 +14,7 @@ from pointda10.results import predictions
 from pointda10.results.leaderboard import leaderboard
 from pointda10.results.predictions import read_predictions
 from pointda10.results.score import score
+from pointda10.text import csv_text
 from tests.results.runs import CLASSES, LABELS, write_run
 
 PAIR = {"method": "theirs", "source": "modelnet", "target": "shapenet"}
@@ -181,3 +182,17 @@ def test_stray_punctuation_never_changes_an_answer(tmp_path_factory, place, stra
     except PointDAError:
         return
     assert answers == [2, 0, 1]
+
+
+def test_ids_that_a_spreadsheet_took_for_numbers(tmp_path):
+    text = "id,prediction\n10563,lamp\n0,bed\n100,chair\n"
+    found = read(tmp_path, text, ids=("000100", "010563", "000000"))
+    assert [CLASSES[number] for number in found] == ["chair", "lamp", "bed"]
+    with pytest.raises(PointDAError, match="Unknown ids"):
+        read(tmp_path, "id,prediction\n7,lamp\n", ids=("07", "007"))
+
+
+def test_a_runs_own_csv_keeps_formulas_as_text_and_still_scores(tmp_path):
+    text = csv_text([("id", "prediction"), ("=1+1", "@lamp")])
+    assert text == "id,prediction\n'=1+1,'@lamp\n"
+    assert read(tmp_path, text, ids=["=1+1"], classes=["bed", "@lamp"]) == [1]
