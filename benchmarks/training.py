@@ -30,6 +30,7 @@ from pointda10.train.protocols import load_protocol
 from tests.plain import make_plain
 
 EVALUATION = "evaluation"
+_AGAINST = " vs "  # times one method against the plain step of another
 _BATCH_SIZES = {"pointnet": 64, "dgcnn": 32}
 # Their steps are those of source-only and pointdan.
 _REPEATS = ("supervised", "pointdan-glap")
@@ -46,7 +47,8 @@ class Case:
 
 
 def prepare(case: Case, plain: bool) -> Callable[[], object]:
-    cls = METHODS.find("source-only" if case.method == EVALUATION else case.method).cls
+    name = case.method.split(_AGAINST)[-1 if plain else 0]
+    cls = METHODS.find("source-only" if name == EVALUATION else name).cls
     device = torch.device(case.device)
     method = make_method(
         cls,
@@ -123,7 +125,9 @@ def compare(case: Case, rounds: int) -> str:
 
 
 def main(
-    method: Annotated[list[str] | None, typer.Option(help="Also `evaluation`.")] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(help="Also `evaluation`, or `FAST vs PLAIN`.")
+    ] = None,
     backbone: list[str] | None = None,
     points: list[int] | None = None,
     batch_size: list[int] | None = None,
@@ -138,7 +142,7 @@ def main(
     print("| Plain, GB | Fast, GB | Share |\n" + "|---" * 9 + "|", flush=True)
     every_method = [name for name in METHODS.bundled if name not in _REPEATS]
     for network in backbone or _BATCH_SIZES:
-        for name in method or [EVALUATION, *every_method]:
+        for name in method or [EVALUATION, *every_method, "pointdan vs pointdan-released"]:
             for size in batch_size or [_BATCH_SIZES.get(network, 32)]:
                 for count in points or [1024]:
                     case = Case(name, network, size, count, device, tuned)

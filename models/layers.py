@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pointda10.models.ops.moments import Moments, edge_moments, row_moments, tensor_cores
 from pointda10.models.ops.primitives import gather_max, product_max
+from pointda10.models.ops.products import linear
 
 _MOMENTUM = 0.1
 
@@ -38,8 +39,7 @@ class PointLayer(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x, moments = row_moments(x) if self.training else (x, None)
-        product = F.linear(x.flatten(0, -2), *self._fold(moments))
-        return self.activate(product).view(*x.shape[:-1], -1)
+        return linear(x, *self._fold(moments), self.activate)
 
     def pool(self, x: Tensor) -> Tensor:
         """The layer, then the maximum over the last axis but one: (..., n, c) gives (..., c')."""
@@ -51,8 +51,8 @@ class PointLayer(Layer):
         """EdgeConv: max over i's neighbours j of the layer on [x_j − x_i, x_i]."""
         weight, bias = self._fold(edge_moments(x, neighbours) if self.training else None)
         of_step, of_centre = weight.chunk(2, dim=1)
-        farthest = gather_max(F.linear(x, of_step), neighbours)
-        return self.activate(farthest + F.linear(x, of_centre - of_step, bias))
+        farthest = gather_max(linear(x, of_step), neighbours)
+        return self.activate(farthest + linear(x, of_centre - of_step, bias))
 
     def _fold(self, moments: Moments | None) -> tuple[Tensor, Tensor]:
         """The weight and bias of the linear map and the norm together."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pointda10.models.ops.primitives import chunks, gather_sum
+from pointda10.models.ops.products import gram, linear
 
 
 class Moments(NamedTuple):
@@ -61,8 +62,7 @@ class _RowMoments(torch.autograd.Function):
         mean, covariance = x.mean(0), x.new_zeros(x.shape[1], x.shape[1])
         with tensor_cores(False):
             for part in chunks(x, x.shape[1]):
-                centred = x[part] - mean  # first, or a large mean would cancel the variance
-                covariance.addmm_(centred.T, centred)
+                covariance += gram(x[part] - mean)  # uncentred, a large mean would cancel it
         ctx.save_for_backward(x, mean)
         rows, covariance = x.view_as(x), covariance / len(x)
         if not ctx.needs_input_grad[0]:
@@ -75,5 +75,5 @@ class _RowMoments(torch.autograd.Function):
         mixing = (grad_covariance + grad_covariance.T) / len(x)
         shift = grad_mean / len(x) - mean @ mixing
         for part in chunks(x, x.shape[1]):
-            grad[part].add_(shift).addmm_(x[part], mixing)
+            grad[part].add_(linear(x[part], mixing, shift))
         return grad

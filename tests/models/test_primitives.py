@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pointda10.models.ops import primitives
+from pointda10.models.ops import primitives, products
 from tests import plain
 
 precisions = st.sampled_from([torch.float32, torch.float64])
@@ -54,6 +54,26 @@ def test_non_finite_points_still_give_valid_indices(device, bad, share):
     x[torch.rand_like(x) <= share] = bad
     for index in (primitives.nearest(x, x, 20), primitives.farthest_points(x, 20)):
         assert 0 <= index.min() <= index.max() < 70
+
+
+@given(
+    clouds=st.sampled_from([1, 3, 16, 40]),
+    points=st.integers(1, 70),
+    inputs=st.sampled_from([1, 3, 64, 67]),
+    outputs=st.sampled_from([1, 5, 128]),
+)
+def test_float32_products_are_the_plain_ones(device, clouds, points, inputs, outputs):
+    torch.manual_seed(points)
+    shapes = [(clouds, points, inputs), (outputs, inputs), (outputs,)]
+    x, weight, bias = leaves = [torch.randn(s, device=device, requires_grad=True) for s in shapes]
+    found, expected = products.linear(x, weight, bias, torch.tanh_), (x @ weight.T + bias).tanh()
+    pull, rows = torch.randn_like(expected), x.detach().flatten(0, 1)
+    torch.testing.assert_close(
+        [found, *torch.autograd.grad(found, leaves, pull), products.gram(rows)],
+        [expected, *torch.autograd.grad(expected, leaves, pull), rows.T @ rows],
+        rtol=1e-3,
+        atol=1e-3,
+    )
 
 
 def test_too_many_neighbours_are_refused():
