@@ -68,7 +68,7 @@ def prepare(case: Case, plain: bool) -> Callable[[], object]:
         if plain:
             return partial(torch.no_grad()(method.eval()), batch.source)
         return partial(method.infer, method.predict, batch.source)
-    # ADDA has two stages of equal length, and takes a step of each.
+    # A method with several stages takes a step of each.
     steps = [GraphedStep(stage.step) if graphed else stage.step for stage in method.stages()]
     return lambda: [step(batch) for step in steps]
 

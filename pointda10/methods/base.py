@@ -40,6 +40,7 @@ class Setup:
     schedule: Literal["constant", "cosine"]
     turn: Callable[[Tensor], Tensor]  # the protocol's augmentations, for other views
     jitter: Callable[[Tensor], Tensor]
+    turn_axis: Literal["x", "y", "z", "none"]
     source: str  # the domains' names
     target: str = ""  # empty for a method that does not use the target
     target_items: int = 0

@@ -10,7 +10,7 @@ from pointda10.methods.transforms import in_farthest_order, splice
 
 
 def mixup_loss(classify: Callable[[Tensor], Tensor], clouds: Tensor, labels: Tensor) -> Tensor:
-    """λ·CE(y) + (1 − λ)·CE(y′) on clouds that take a share λ of their points from the first."""
+    """λ·CE(a) + (1 − λ)·CE(b) on clouds that take a share λ of their points from a, not b."""
     share = clouds.new_empty(()).uniform_()
     partner = torch.rand(len(clouds), device=clouds.device).argsort()
     ordered = in_farthest_order(clouds)

@@ -127,6 +127,8 @@ METHODS = Registry(
         "defrec-pcm": "defrec:DefRecPCM",
         "gast": "gast:GAST",
         "self-distillation": "self_distillation:SelfDistillation",
+        "source-only-augmented": "augmented:Augmented",
+        "recommended": "recommended:Recommended",
         "supervised": "supervised:Supervised",
     },
 )

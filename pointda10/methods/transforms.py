@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pointda10.models.ops.primitives import farthest_points, gather
 
+_TURNS = 60  # that `square_up` tries within half a circle
+
 
 def turn_about(clouds: Tensor, axis: str, angles: Tensor) -> Tensor:
     """Turn each cloud by its angle, anticlockwise about "x", "y" or "z"."""
@@ -15,6 +17,34 @@ def turn_about(clouds: Tensor, axis: str, angles: Tensor) -> Tensor:
     about_x = torch.stack([zero + 1, zero, zero, zero, cos, sin, zero, -sin, cos], 1).view(-1, 3, 3)
     shift = "xyz".index(axis)
     return clouds @ about_x.roll((shift, shift), (1, 2))
+
+
+def square_up(clouds: Tensor, axis: str) -> Tensor:
+    """Turn each cloud about `axis` until its box is tightest, and fit that box's centre and size.
+
+    The longer side comes to lie along the next axis. Unlike the mean point, the box's centre does
+    not depend on how densely each part was sampled. The result fills the unit ball.
+    """
+    angles = torch.arange(_TURNS, dtype=clouds.dtype, device=clouds.device) * (math.pi / _TURNS)
+    plane = clouds.roll(-_next_axis(axis), 2)[..., :2]
+    along = torch.stack([angles.cos(), angles.sin()], 1) @ plane.mT
+    length = along.amax(2) - along.amin(2)
+    width = length.roll(_TURNS // 2, 1)
+    tightest = torch.where(length >= width, length * width, torch.inf).argmin(1)
+    turned = turn_about(clouds, axis, -angles[tightest])
+    centred = turned - (turned.amin(1, keepdim=True) + turned.amax(1, keepdim=True)) / 2
+    return centred / centred.norm(dim=2, keepdim=True).amax(1, keepdim=True).clamp_min(1e-6)
+
+
+def mirror(clouds: Tensor, axis: str) -> Tensor:
+    """Mirror a random half of the clouds in a plane through `axis`."""
+    chosen = clouds.new_empty(len(clouds), 1, 1).uniform_() < 0.5
+    across = torch.arange(3, device=clouds.device) == _next_axis(axis)
+    return torch.where(chosen & across, -clouds, clouds)
+
+
+def _next_axis(axis: str) -> int:
+    return ("xyz".index(axis) + 1) % 3
 
 
 def in_farthest_order(clouds: Tensor) -> Tensor:
@@ -32,13 +62,17 @@ def splice(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
     return torch.cat([first, second], 1).index_select(1, index)
 
 
-def keep_one_side(clouds: Tensor, share: float) -> Tensor:
-    """The `share` of points furthest along a random direction, repeated to the old number."""
+def keep_one_side(clouds: Tensor, share: Tensor | float) -> Tensor:
+    """The `share` of points furthest along a random direction, repeated to the old number.
+
+    `share` is one number, or (batch, 1).
+    """
     size = clouds.shape[1]
-    along = (clouds * torch.randn_like(clouds[:, :1])).sum(2)
-    kept = along.topk(math.ceil(share * size)).indices
-    order = torch.rand(kept.shape[1], device=clouds.device).argsort()
-    return gather(clouds, kept[:, order.repeat(math.ceil(1 / share))[:size]])
+    order = (clouds * torch.randn_like(clouds[:, :1])).sum(2).argsort(1, descending=True)
+    counts = (share * clouds.new_full((len(clouds), 1), size)).ceil().long()
+    slots = torch.rand(size, device=clouds.device).argsort()
+    kept = torch.where(slots < counts, slots, torch.randint_like(slots, 2**31) % counts)
+    return gather(clouds, order.gather(1, kept))
 
 
 def distort(clouds: Tensor, spacing: float, strength: float, most_extent: float) -> Tensor:

@@ -44,6 +44,7 @@ def make_method(
         **protocol.model_dump(include={"epochs", "learning_rate", "weight_decay", "schedule"}),
         turn=augment.turn,
         jitter=augment.jitter,
+        turn_axis=protocol.turn_axis,
         source=source,
         target=target,
         target_items=target_items,

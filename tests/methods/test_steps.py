@@ -13,7 +13,13 @@ from torch.optim import Adam, AdamW, lr_scheduler
 
 from pointda10.methods.regions import collapse_cell, curvature
 from pointda10.methods.registry import METHODS
-from pointda10.methods.transforms import in_farthest_order, keep_one_side, splice, turn_about
+from pointda10.methods.transforms import (
+    in_farthest_order,
+    keep_one_side,
+    splice,
+    square_up,
+    turn_about,
+)
 from pointda10.models.ops import hidden
 from pointda10.models.pointnet import PointNet
 from pointda10.train.assemble import make_method
@@ -212,6 +218,13 @@ def gast(m):
     return step
 
 
+def follow(teacher, student, most):
+    momentum = min(1 - 1 / (teacher.updates.item() + 1), most)
+    teacher.updates += 1
+    for name, value in teacher.network.state_dict().items():
+        value.copy_(momentum * value + (1 - momentum) * student.state_dict()[name])
+
+
 def self_distillation(m):
     optimiser = AdamW([*m.backbone.parameters(), *m.head.parameters()], weight_decay=1e-4)
     teacher = m.teacher.network
@@ -224,10 +237,49 @@ def self_distillation(m):
         sd = -((torch.cat(weak) / 0.1).softmax(1) * (torch.cat([s, t]) / 0.5).log_softmax(1)).sum(1)
         ramp = math.exp(-5 * (1 - int(b.time) / EPOCHS) ** 2)
         minimise(optimiser, F.cross_entropy(m.head(s), b.labels) + ramp * sd.mean())
-        momentum = min(1 - 1 / (m.teacher.updates.item() + 1), 0.999)
-        m.teacher.updates += 1
-        for name, value in teacher.state_dict().items():
-            value.copy_(momentum * value + (1 - momentum) * m.backbone.state_dict()[name])
+        follow(m.teacher, m.backbone, 0.999)
+
+    return step
+
+
+def balanced_source_loss(m, b):
+    m.label_counts += torch.bincount(b.labels, minlength=5)
+    logits = m.head(m.backbone(square_up(m.scan(b.clean_source), "x")))
+    return smoothed_loss(logits + (m.label_counts / m.label_counts.sum()).log(), b.labels).mean()
+
+
+def smoothed_loss(logits, labels):
+    return -((0.9 * F.one_hot(labels, 5).double() + 0.1 / 5) * logits.log_softmax(1)).sum(1)
+
+
+def augmented(m):
+    optimiser = adam(m.backbone, m.head)
+    return lambda b: minimise(optimiser, balanced_source_loss(m, b))
+
+
+def recommended(m):
+    optimiser = adam(m.backbone, m.head)
+    student, teacher = torch.nn.Sequential(m.backbone, m.head), m.teacher.network
+
+    def step(b):
+        if b.time < EPOCHS / 4:
+            minimise(optimiser, balanced_source_loss(m, b))
+            return
+        follow(m.teacher, student, 0.95)
+        p = teacher.eval()(square_up(b.target, "x")).softmax(1)
+        m.shares = 0.95 * m.shares + 0.05 * p.mean(0)
+        sureness, labels = F.normalize(p / m.shares.sqrt(), p=1).max(1)
+        for label in labels.unique():
+            m.confidence[label] += 0.02 * (sureness[labels == label] - m.confidence[label]).sum()
+        sure = sureness >= 0.8 * m.confidence[labels]
+        norms = [norm for norm in student.modules() if isinstance(norm, torch.nn.BatchNorm1d)]
+        for norm in norms:
+            norm.momentum = 0
+        loss = balanced_source_loss(m, b)
+        for norm in norms:
+            norm.momentum = 0.1
+        logits = student(square_up(m.scan(b.clean_target), "x")) + m.shares.sqrt().log()
+        minimise(optimiser, loss + smoothed_loss(logits, labels)[sure].sum() / SIZE)
 
     return step
 
@@ -248,6 +300,8 @@ WRITTEN_OUT = {
     "defrec-pcm": lambda m: defrec(m, mixed=True),
     "gast": gast,
     "self-distillation": self_distillation,
+    "source-only-augmented": augmented,
+    "recommended": recommended,
 }
 
 
@@ -295,6 +349,16 @@ def test_step_is_the_written_out_one(name, monkeypatch):
 def test_pointdan_switches(switches, written):
     oracle = plain.make_plain(build("pointdan", **switches))
     assert_steps_agree(build("pointdan", **switches), oracle, mcd(oracle, **written))
+
+
+def test_recommended_leaves_out_labels_below_their_class_s_bar():
+    method, oracle = build("recommended"), plain.make_plain(build("recommended"))
+    for one in (method, oracle):
+        one.confidence.fill_(0.1)
+    assert method.pseudo_labels(batch_at(60.0).target)[1].all()
+    assert not build("recommended").pseudo_labels(batch_at(60.0).target)[1].any()
+    oracle.pseudo_labels(batch_at(60.0).target)
+    assert_steps_agree(method, oracle, recommended(oracle))
 
 
 def test_global_alignment_alone_is_mcd():

@@ -45,6 +45,32 @@ def test_one_side_keeps_seven_tenths_beyond_a_plane(clouds):
     torch.testing.assert_close((kept * direction).sum(2).amin(1), plane)
 
 
+def test_one_side_takes_a_share_for_each_cloud(clouds):
+    kept = transforms.keep_one_side(clouds, torch.tensor([[1], [0.75], [0.5], [0.25], [0.001]]))
+    assert [len(cloud.unique(dim=0)) for cloud in kept] == [200, 150, 100, 50, 1]
+
+
+@pytest.mark.parametrize("axis", "xyz")
+def test_squaring_up_undoes_turn_shift_and_scale_whatever_the_density(axis):
+    sides = torch.tensor([3.0, 1, 2]).roll("xyz".index(axis) + 1)  # the long one after the axis
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1])] * 3) * sides
+    boxes = torch.cat([corners, corners[:1].expand(20, 3)]).expand(50, -1, -1)
+    moved = transforms.turn_about(boxes, axis, torch.linspace(0, 2 * math.pi, 50)) * 7 + 4
+    squared = transforms.square_up(moved, axis)
+    torch.testing.assert_close(squared.abs(), boxes.abs() / sides.norm(), atol=0.025, rtol=0)
+
+
+def test_squaring_up_a_single_repeated_point_stays_finite():
+    assert transforms.square_up(torch.ones(1, 9, 3), "z").isfinite().all()
+
+
+@pytest.mark.parametrize(("axis", "flipped"), [("x", [1, -1, 1]), ("z", [-1, 1, 1])])
+def test_mirroring_keeps_the_axis(axis, flipped):
+    torch.manual_seed(0)
+    mirrored = transforms.mirror(torch.ones(40, 2, 3), axis)
+    assert mirrored.unique(dim=0).tolist() == [[flipped] * 2, [[1, 1, 1]] * 2]
+
+
 def test_distortion_is_smoothed_noise_on_each_cloud_s_own_grid(clouds):
     torch.manual_seed(1)
     noises = clouds.new_empty(5, 3, 13, 13, 13).normal_().numpy()

@@ -1,0 +1,51 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pointda10.methods.base import Batch, Losses, Method, Setup, descend
+from pointda10.methods.source_only import SourceOnly
+from pointda10.methods.transforms import keep_one_side, mirror, square_up
+
+SMOOTHING = 0.1
+_STRETCH = 0.3  # the logarithm of the largest factor
+_MOST_HIDDEN = 0.3
+_MOST_NOISE = 0.04
+
+
+class Augmented(SourceOnly):
+    """All of `recommended` that needs no target: its control.
+
+    Clouds are squared up, training sees simulated scans of them, and the source's class shares
+    are kept out of the logits (Menon et al., ICLR 2021).
+    """
+
+    label_counts: Tensor
+
+    def __init__(self, setup: Setup, options: Method.Options) -> None:
+        super().__init__(setup, options)
+        self.axis = "z" if setup.turn_axis == "none" else setup.turn_axis
+        self.register_buffer("label_counts", torch.ones(setup.classes))
+
+    def embed(self, points: Tensor) -> Tensor:
+        return self.backbone(square_up(points, self.axis))
+
+    def scan(self, clouds: Tensor) -> Tensor:
+        """Another object of the same kind, as another sensor might have seen it."""
+
+        def uniform(low: float, high: float, width: int = 1) -> Tensor:
+            return clouds.new_empty(len(clouds), 1, width).uniform_(low, high)
+
+        # Squared up first, so that stretching keeps right angles.
+        stretched = square_up(clouds, self.axis) * uniform(-_STRETCH, _STRETCH, 3).exp()
+        hidden = uniform(-_MOST_HIDDEN, _MOST_HIDDEN).clamp_min(0)  # half of them stay whole
+        seen = keep_one_side(mirror(stretched, self.axis), 1 - hidden[:, 0])
+        return self.setup.turn(seen + torch.randn_like(seen) * uniform(0, _MOST_NOISE))
+
+    def source_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        self.label_counts.index_add_(0, labels, self.label_counts.new_ones(len(labels)))
+        return F.cross_entropy(logits + self.label_counts.log(), labels, label_smoothing=SMOOTHING)
+
+    def step(self, batch: Batch) -> Losses:
+        loss = self.source_loss(self(self.scan(batch.clean_source)), batch.labels)
+        descend(self.optimiser, loss)
+        return {"class": loss}

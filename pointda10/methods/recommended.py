@@ -1,0 +1,71 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from pointda10.methods.augmented import SMOOTHING, Augmented
+from pointda10.methods.base import Batch, Losses, Method, Setup, Stage
+from pointda10.methods.teacher import MeanTeacher
+from pointda10.methods.transforms import square_up
+
+_DEBIAS = 0.5  # 0 trusts the teacher's class shares, and 1 would push them towards equal ones
+_THRESHOLD = 0.8  # of the mean confidence in the same class
+_SHARES_PULL = 0.05  # of each batch on the running shares
+_CONFIDENCE_PULL = 0.02  # of each item on its class's running confidence
+
+
+class Recommended(Augmented):
+    """Our own recipe: on scans of the target, a student learns a mean teacher's debiased labels.
+
+    The debiasing follows Wang et al., CVPR 2022. The student is what is scored.
+    """
+
+    uses_target = True
+
+    shares: Tensor  # of the classes in the teacher's answers
+    confidence: Tensor
+
+    def __init__(self, setup: Setup, options: Method.Options) -> None:
+        super().__init__(setup, options)
+        self.teacher = MeanTeacher(self.student(), momentum=0.95)
+        self.register_buffer("shares", torch.full((setup.classes,), 1 / setup.classes))
+        self.register_buffer("confidence", torch.full((setup.classes,), 0.5))
+
+    def student(self) -> nn.Module:
+        return nn.Sequential(self.backbone, self.head)
+
+    def stages(self) -> list[Stage]:
+        warm_up = self.setup.epochs // 4
+        return [
+            Stage("source", warm_up, self.step, uses_target=False),
+            Stage("adapt", self.setup.epochs - warm_up, self.adapt),
+        ]
+
+    def pseudo_labels(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
+        """A label for each cloud, and whether it is sure enough. A rare class has a lower bar."""
+        logits = self.teacher(square_up(clouds, self.axis))
+        self.shares.lerp_(logits.softmax(1).mean(0), _SHARES_PULL)
+        sureness, labels = (logits - _DEBIAS * self.shares.log()).softmax(1).max(1)
+        counts = torch.zeros_like(self.shares).index_add_(0, labels, torch.ones_like(sureness))
+        means = torch.zeros_like(counts).index_add_(0, labels, sureness) / counts.clamp_min(1)
+        self.confidence.lerp_(means, (_CONFIDENCE_PULL * counts).clamp_max(1))
+        return labels, sureness >= _THRESHOLD * self.confidence[labels]
+
+    def adapt(self, batch: Batch) -> Losses:
+        student = self.student()
+        self.teacher.follow(student)
+        labels, sure = self.pseudo_labels(batch.target)
+        self.optimiser.zero_grad()
+
+        # The source updates copies of the running statistics, so the kept ones are the target's.
+        copies = {name: buffer.clone() for name, buffer in student.named_buffers()}
+        source = square_up(self.scan(batch.clean_source), self.axis)
+        loss = self.source_loss(functional_call(student, copies, source), batch.labels)
+        loss.backward()  # at once, which frees the pass's activations
+
+        logits = self(self.scan(batch.clean_target)) + _DEBIAS * self.shares.log()
+        each = F.cross_entropy(logits, labels, reduction="none", label_smoothing=SMOOTHING)
+        pseudo = (each * sure).mean()
+        pseudo.backward()
+        self.optimiser.step()
+        return {"class": loss, "pseudo": pseudo}
