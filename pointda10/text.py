@@ -1,4 +1,4 @@
-"""Users' text in CSV files."""
+"""Users' text in stored files."""
 
 import csv
 import io
@@ -6,6 +6,11 @@ import re
 from collections.abc import Iterable
 
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|[\t\r\n])")
+
+
+def storable(name: str) -> str:
+    """A file name in another encoding is escaped, so that it can be written as UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def not_formula(text: str) -> str:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pointda10.errors import PointDAError
@@ -29,6 +29,10 @@ class Member:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.entry.filename}" if self.entry else str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
 
     @property
     def fingerprint(self) -> str:

@@ -2,19 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pointda10.data.archives import Member, list_files
-from pointda10.data.shapes import SHAPE_SUFFIXES
+from pointda10.data.shapes import MAYBE_NOTES, SHAPE_SUFFIXES
 from pointda10.errors import PointDAError
 from pointda10.progress import log
+from pointda10.text import storable
 
 _SPLIT_FOLDERS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
 }
-_MAYBE_NOTES = (".txt", ".csv")  # clouds inside a class folder, notes and lists outside one
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Entry:
 def list_entries(path: Path) -> list[Entry]:
     """The shapes under `<class>/`, at any depth, below any top folders and split folders."""
     files = list_files(path)
-    shapes = [member for member in files if _suffix(member) in SHAPE_SUFFIXES]
+    shapes = [member for member in files if member.suffix in SHAPE_SUFFIXES]
     folders = [_folders(member) for member in shapes]
     certain = [parts for parts, member in zip(folders, shapes, strict=True) if not _is_text(member)]
     depth = _class_depth(certain + _deepest(folders))
@@ -43,7 +43,7 @@ def list_entries(path: Path) -> list[Entry]:
             f"{path} holds no shapes in class folders. Name an HDF5 or npz file, or a folder or "
             f"zip with `<class>/` folders of {', '.join(SHAPE_SUFFIXES)} files."
         )
-    if others := Counter(map(_suffix, files)) - Counter(_suffix(e.member) for e in entries):
+    if others := Counter(file.suffix for file in files) - Counter(e.member.suffix for e in entries):
         kinds = ", ".join(f"{count} {suffix or 'unmarked'}" for suffix, count in others.items())
         log.info("Files in %s that are not read: %s.", path, kinds)
     return entries
@@ -54,11 +54,8 @@ def _entry(member: Member, class_name: str, top: list[str]) -> Entry:
     splits = [_SPLIT_FOLDERS[part.lower()] for part in parts[:-1] if part.lower() in _SPLIT_FOLDERS]
     for name in top:
         parts.remove(name)
-    # A name in another encoding is escaped, since ids are stored as UTF-8.
-    item_id, class_name = (
-        text.encode(errors="backslashreplace").decode() for text in ("/".join(parts), class_name)
-    )
-    return Entry(member, item_id, class_name, splits[-1] if splits else None)
+    split = splits[-1] if splits else None
+    return Entry(member, storable("/".join(parts)), storable(class_name), split)
 
 
 def _class_depth(folders: list[list[str]]) -> int:
@@ -81,8 +78,4 @@ def _folders(member: Member) -> list[str]:
 
 
 def _is_text(member: Member) -> bool:
-    return _suffix(member) in _MAYBE_NOTES
-
-
-def _suffix(member: Member) -> str:
-    return PurePosixPath(member.name).suffix.lower()
+    return member.suffix in MAYBE_NOTES

@@ -10,14 +10,14 @@ import numpy as np
 from pointda10.data.archives import Member, list_files
 from pointda10.data.listing import listing
 from pointda10.data.sampling import MAX_POINTS
-from pointda10.data.shapes import DEFAULT_POINTS, SHAPE_SUFFIXES, Sampler, Up
+from pointda10.data.shapes import DEFAULT_POINTS, MAYBE_NOTES, SHAPE_SUFFIXES, Sampler, Up
 from pointda10.data.store import SplitFile, normalise
 from pointda10.data.workers import Failure, check_workers, map_items
 from pointda10.errors import PointDAError
 from pointda10.progress import log
 from pointda10.spacing import evenly_spaced
+from pointda10.text import storable
 
-_MAYBE_NOTES = (".txt", ".csv")
 _BYTES_THAT_REPAY_WORKERS = 128 << 20
 
 
@@ -118,7 +118,7 @@ class _Reader:
 
     def finish(self) -> tuple[list[Shape], list[str]]:
         files = {str(row): one[1] for row, one in enumerate(self.found) if isinstance(one, tuple)}
-        if self.sampler.up == "z" and any(_suffix(file) == ".glb" for file in files.values()):
+        if self.sampler.up == "z" and any(file.suffix == ".glb" for file in files.values()):
             log.warning("GLB files usually have +Y up. If these do, pass --up y.")
         small = sum(file.size for file in files.values()) < _BYTES_THAT_REPAY_WORKERS
         workers = self.workers or (1 if small else None)
@@ -131,8 +131,7 @@ class _Reader:
             elif isinstance(one, Failure):
                 problems.append(one.message)
             elif not isinstance(cloud := clouds[str(row)], Failure):
-                # A name in another encoding is escaped, since ids are written as UTF-8.
-                shapes.append(Shape(one[0].encode(errors="backslashreplace").decode(), cloud))
+                shapes.append(Shape(storable(one[0]), cloud))
             elif one[0] in self.maybe_notes:
                 log.warning("Passed over as a note, not a cloud: %s", cloud.message)
             else:
@@ -140,10 +139,10 @@ class _Reader:
         return shapes, problems
 
     def _add_folder(self, path: Path, members: list[Member], prefix: str) -> None:
-        members = [member for member in members if _suffix(member) in SHAPE_SUFFIXES]
+        members = [member for member in members if member.suffix in SHAPE_SUFFIXES]
         if not members:
             raise _no_shapes(f"{path} holds no mesh or cloud")
-        texts = {prefix + member.name for member in members if _suffix(member) in _MAYBE_NOTES}
+        texts = {prefix + member.name for member in members if member.suffix in MAYBE_NOTES}
         if len(texts) < len(members):
             self.maybe_notes |= texts
         chosen = evenly_spaced(members, self.most_files)
@@ -203,10 +202,6 @@ def _padded(shape: Shape, points: int) -> Shape:
     if len(shape.cloud) >= points:
         return shape
     return Shape(shape.id, _fitted(np.resize(shape.cloud, (points, 3))), shape.stored)
-
-
-def _suffix(member: Member) -> str:
-    return PurePath(member.name).suffix.lower()
 
 
 def _no_shapes(problem: str) -> PointDAError:

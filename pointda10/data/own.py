@@ -151,7 +151,7 @@ def _entries(path: Path, split: str, paths: Mapping[str, Path]) -> list[Entry]:
 def _filed_items(
     entries: list[Entry], sampler: Sampler, workers: int | None, problems: list[str]
 ) -> list[_Item]:
-    if sampler.up == "z" and any(entry.id.lower().endswith(".glb") for entry in entries):
+    if sampler.up == "z" and any(entry.member.suffix == ".glb" for entry in entries):
         log.warning("GLB files usually have +Y up. If these do, add them with --up y.")
     members = {str(row): entry.member for row, entry in enumerate(entries)}
     clouds = dict(map_items(sampler.from_file, members, description="Shapes", workers=workers))

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ Up = Literal["y", "z"]
 DEFAULT_POINTS = 2048
 _CLOUD_READERS = {".npy": read_npy} | dict.fromkeys((".xyz", ".pts", ".txt", ".csv"), read_xyz)
 SHAPE_SUFFIXES = (*MESH_SUFFIXES, *_CLOUD_READERS)
+MAYBE_NOTES = (".txt", ".csv")  # clouds, but also the notes and lists that lie beside shapes
 _FRAMES = {"y": Y_UP, "z": Z_UP}
 
 
@@ -42,7 +43,7 @@ class Sampler:
             raise unknown("up axis", self.up, _FRAMES)
 
     def from_file(self, member: Member) -> np.ndarray:
-        name, suffix = str(member), PurePath(member.name).suffix.lower()
+        name, suffix = str(member), member.suffix
         if suffix in _CLOUD_READERS:
             return self.from_cloud(name, _CLOUD_READERS[suffix](name, member.read()))
         mesh = read_mesh(name, member.read())
