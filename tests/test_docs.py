@@ -1,0 +1,177 @@
+"""The manual's examples, run page by page on tiny synthetic data.
+
+Protocols are shrunk, and a sweep trains only its first run, in this process. A command that needs
+a real host, a cluster or a window is parsed but not run, and so is `demo`, which has its own test.
+"""
+
+import re
+import shlex
+import shutil
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import pointda10
+from pointda10 import manifests
+from pointda10.cli.app import app
+from pointda10.data.synthetic import write_raw
+from pointda10.methods.registry import METHODS
+from pointda10.testing import toy
+from pointda10.train import plan, worker
+
+REPOSITORY = Path(__file__).parents[1]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PARSED_ONLY = re.compile(r"^(demo|view|import-release --root)|--accept-terms|--slurm")
+# Names in the manual that stand for a reader's own.
+STAND_INS = {"/data": "new", "chair_0890": "chair_0001", "$layer": "1"}
+TETRAHEDRON = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 {}\nf 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n"
+
+
+def examples(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    for line in block.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["pointda10"]:
+            yield words[1:]
+
+
+@pytest.fixture(scope="module")
+def tiny_sweeps():
+    load, every_run = manifests.load, plan.plan
+
+    def shrunk(name):
+        found = load(name)
+        if name == "protocols":
+            return {key: fields | toy.TINY | {"epochs": 1} for key, fields in found.items()}
+        return found
+
+    def train_here(runs, slots, workers):
+        toy.finish(runs)
+        return {}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(manifests, "load", shrunk)
+        patch.setattr(plan, "plan", lambda *arguments: every_run(*arguments)[:1])
+        patch.setattr("pointda10.train.sweep.sweep", train_here)
+        patch.setattr(worker.Workers, "start_ahead", lambda workers, count: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory, tiny_sweeps):
+    """Every file that the examples mention."""
+    folder = tmp_path_factory.mktemp("workspace")
+    raw = write_raw(tmp_path_factory.mktemp("raw"), train=4, test=3)
+    root = folder / "data"
+    pointda10.build(root, **raw, points=1024, synthetic=True, workers=1)
+    pair = {"source": "modelnet", "target": "scannet", "seeds": 1}
+    pointda10.bench("pointdan", root, **pair)
+    (run,) = (root / "runs").rglob("seed0")
+    for name in ("RUN", "runs-a", "runs-b"):
+        (folder / name).symlink_to(run if name == "RUN" else root / "runs")
+    shutil.copy(run / "predictions.csv", folder)
+    shutil.copy(raw["modelnet"], folder)
+
+    (folder / "chair.obj").write_text(TETRAHEDRON.format(1))
+    with zipfile.ZipFile(folder / "furniture.zip", "w") as archive:
+        for number in range(10):
+            archive.writestr(f"{'ab'[number % 2]}/{number}.obj", TETRAHEDRON.format(number + 1))
+        archive.extractall(folder / "scans")
+    shutil.copy(folder / "furniture.zip", folder / "more.zip")
+    rng = np.random.default_rng(0)
+    header = "ply\nformat ascii 1.0\nelement vertex 99\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz") + "end_header"
+    np.savetxt(folder / "my-scan.ply", rng.random((99, 3)), header=header, comments="")
+    for name in ("train.h5", "test.h5"):
+        with h5py.File(folder / name, "w") as file:
+            file.update(data=rng.random((4, 64, 3)), label=[0, 1, 0, 1])
+    return folder
+
+
+def set_up(page, root):
+    """What only one page needs."""
+    if page.name == "release.md":
+        pointda10.export("exported", root)
+        shutil.make_archive("PointDA_data", "zip", "exported")
+        for domain in ("modelnet", "shapenet", "scannet"):
+            shutil.rmtree(Path(root, domain))
+        pointda10.add("office", root, train="furniture.zip", workers=1)
+    if page.name == "predict.md":
+        Path("my_method.py").write_text(
+            "from pointda10.methods.pcm import PCM\nclass MyMethod(PCM): pass\n"
+        )
+        pointda10.bench("my_method.py:MyMethod", root, source="modelnet", out="MINE")
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples_run(page, workspace, tmp_path, monkeypatch):
+    shutil.copytree(workspace, tmp_path / "here", symlinks=True, ignore=lambda *_: ["runs"])
+    monkeypatch.chdir(tmp_path / "here")
+    shutil.copytree(workspace / "data/runs", "data/runs", copy_function=shutil.copyfile)
+    monkeypatch.setenv("POINTDA10_ROOT", "data")
+    set_up(page, "data")
+    names = {}
+    for language, block in examples(page):
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        elif language == "python":
+            exec(block, names)
+        for words in commands(block) if language == "sh" else ():
+            run(words)
+
+
+def run(words):
+    for name, stand_in in STAND_INS.items():
+        words = [
+            stand_in if word == name else word.replace(f"={name}", f"={stand_in}") for word in words
+        ]
+    if PARSED_ONLY.search(" ".join(words)):
+        typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
+        return
+    if "my_method.py:MyMethod" in words:
+        words = ["MINE" if word == "RUN" else word for word in words]
+    if words[0] == "build":  # the synthetic ModelNet is far smaller than the real one
+        words = [*words, "--partial"]
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == 0, f"{words}: {result.output}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CONTRIBUTING.md"], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_every_method_and_option_is_in_the_manual():
+    page = (REPOSITORY / "docs/methods.md").read_text()
+    for name in METHODS.bundled:
+        for word in (name, *METHODS.find(name).cls.Options.model_fields):
+            assert f"`{word}`" in page
+
+
+def test_the_demo_ends_by_naming_its_leaderboard_and_report(tmp_path, monkeypatch, tiny_sweeps):
+    from pointda10 import demonstration
+
+    monkeypatch.setattr(demonstration, "write_raw", partial(write_raw, train=3, test=3))
+    monkeypatch.chdir(tmp_path)
+    output = CliRunner().invoke(app, ["demo"], catch_exceptions=False).stdout
+    assert "SYNTHETIC" in output
+    for label in ("Leaderboard", "Report"):
+        path = Path(re.search(f"^{label}: (.*)", output, re.MULTILINE)[1])
+        assert "synthetic" in path.read_text()
+    with pytest.raises(pointda10.PointDAError, match="No data root is known"):
+        pointda10.info()
