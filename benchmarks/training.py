@@ -105,17 +105,19 @@ def compare(case: Case, rounds: int) -> str:
     """A row of the table."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.plain", "torch._dynamo"])
-    ends, samples = {}, {True: [], False: []}
+    ends, processes, samples = {}, [], {True: [], False: []}
     for plain in samples:
         ends[plain], theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, plain, case), daemon=True).start()
+        processes.append(context.Process(target=serve, args=(theirs, plain, case), daemon=True))
+        processes[-1].start()
         theirs.close()
         ends[plain].recv()
     for plain in [False, True] * rounds + [False, False]:
         ends[plain].send(True)
         samples[plain].append(ends[plain].recv())
-    for end in ends.values():
+    for end, process in zip(ends.values(), processes, strict=True):
         end.send(False)
+        process.join()
     slow, fast = (statistics.median(s for s, _ in samples[plain]) for plain in (True, False))
     large, small = (samples[plain][-1][1] / 1e9 for plain in (True, False))
     return (

@@ -19,7 +19,7 @@ from pointda10.models.nodes import REGION, Nodes, NodeSet, ReleasedNodes
 def rows(values, index):
     """(batch, points, c) by (batch, ...) gives (batch, ..., c)."""
     cloud = torch.arange(len(values), device=values.device).view(-1, *[1] * (index.dim() - 1))
-    return values[cloud, index]
+    return values.flatten(0, 1)[(cloud * values.shape[1] + index).flatten()].view(*index.shape, -1)
 
 
 def distances(queries, points):
@@ -42,12 +42,14 @@ def farthest_points(points, count, start):
 class PlainLayer(PointLayer):
     def wide(self, x):
         """(batch, ..., c) gives (batch, c', ...)."""
-        channels_first = x.movedim(-1, 1)
-        product = F.conv1d(
-            channels_first.flatten(2), self.linear.weight[..., None], self.linear.bias
+        convolve = F.conv1d if x.dim() == 3 else F.conv2d
+        weight = self.linear.weight.view(*self.linear.weight.shape, *[1] * (x.dim() - 2))
+        product, norm = convolve(x.movedim(-1, 1), weight, self.linear.bias), self.norm
+        statistics = norm.running_mean, norm.running_var
+        normed = F.batch_norm(
+            product, *statistics, norm.weight, norm.bias, norm.training, norm.momentum, norm.eps
         )
-        activation = nn.LeakyReLU(self.slope, inplace=True) if self.slope else nn.ReLU(inplace=True)
-        return activation(self.norm(product)).view(len(x), -1, *x.shape[1:-1])
+        return F.leaky_relu_(normed, self.slope) if self.slope else normed.relu_()
 
     def forward(self, x):
         return self.wide(x).movedim(1, -1)

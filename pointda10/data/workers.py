@@ -1,6 +1,7 @@
 """One function over many items: on every core, resumable, and unharmed by a bad item."""
 
 import ast
+import gc
 import os
 import sqlite3
 import time
@@ -161,7 +162,7 @@ def _pool(workers: int) -> Any:
 
 def _submit(pool: Any, function: Function, batch: list) -> Future:
     try:
-        return pool.submit(_run_batch, function, batch)
+        return pool.submit(_run_batch_in_worker, function, batch)
     except loky.BrokenProcessPool as error:
         future: Future = Future()
         future.set_exception(error)
@@ -170,6 +171,18 @@ def _submit(pool: Any, function: Function, batch: list) -> Future:
 
 def _crashed(future: Future) -> bool:
     return isinstance(future.exception(), loky.BrokenProcessPool)
+
+
+def _run_batch_in_worker(function: Function, batch: list) -> list[tuple[str, Any]]:
+    results = _run_batch(function, batch)
+    _freeze_once()
+    return results
+
+
+@memoised
+def _freeze_once() -> None:
+    """loky collects garbage every second, and walking numba's objects takes a tenth of one."""
+    gc.freeze()
 
 
 def _run_batch(function: Function, batch: list) -> list[tuple[str, np.ndarray | Failure]]:
