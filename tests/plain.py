@@ -8,7 +8,6 @@ from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 from pointda10.models.dgcnn import DGCNN, NEIGHBOURS
 from pointda10.models.heads import PointDecoder
