@@ -31,6 +31,8 @@ LAYOUTS_V1 = {
     "defrec": "64779346",
     "gast": "91ff6d04",
     "self-distillation": "48c47f10",
+    "source-only-augmented": "ff38baf3",
+    "recommended": "326bbb4f",
 }
 
 

@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from pointda10.methods.base import Batch, Losses, Method, Setup, Stage, descend
@@ -15,7 +16,11 @@ class ADDA(Method):
     The copy is the frozen source encoder, so `backbone` is the one that predicts in both stages.
     """
 
-    def __init__(self, setup: Setup, options: Method.Options) -> None:
+    class Options(Method.Options, frozen=True):
+        # No label holds the encoder in place. At the critic's rate, it is undone within an epoch.
+        encoder_rate: float = Field(default=0.01, gt=0)
+
+    def __init__(self, setup: Setup, options: Options) -> None:
         super().__init__(setup, options)
         self.backbone = setup.backbone()
         self.head = classifier(self.backbone, setup.classes)
@@ -26,7 +31,9 @@ class ADDA(Method):
         self.critic = domain_classifier(self.backbone.width)
         rate = setup.rate(self.source_epochs, self.target_epochs)
         self.critic_optimiser = self.adam(self.critic.parameters(), rate)
-        self.target_optimiser = self.adam(self.backbone.parameters(), rate)
+        self.target_optimiser = self.adam(
+            self.backbone.parameters(), lambda time: options.encoder_rate * rate(time)
+        )
 
     def stages(self) -> list[Stage]:
         return [

@@ -99,7 +99,7 @@ def dann(m):
 
 
 def adda(m):
-    first, critic, encoder = adam(m.backbone, m.head), adam(m.critic), adam(m.backbone)
+    first, critic, encoder = adam(m.backbone, m.head), adam(m.critic), adam(m.backbone, lr=1e-6)
 
     def step(b):
         if b.time < EPOCHS / 2:
