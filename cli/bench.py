@@ -51,7 +51,8 @@ def bench(
         bool, Option("--leave-one-out", help="Train for each target on all the other domains.")
     ] = False,
     protocol: Annotated[
-        str | None, Option(help="paper or aligned. Default: paper, or aligned for your own data.")
+        str | None,
+        Option(help="A name. Default: the benchmark's first, or aligned for your own data."),
     ] = None,
     backbone: Annotated[
         str | None, _of_protocol("A name such as pointnet, or FILE.py:CLASS")

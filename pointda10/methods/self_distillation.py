@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,6 +16,8 @@ class SelfDistillation(Method):
     Stage 1 of Cardace et al., WACV 2023. The student is what is scored.
     """
 
+    protocol_defaults: ClassVar = {"weight_decay": 1e-4}
+
     class Options(Method.Options, frozen=True):
         occlude: bool | None = None  # the source's strong view; by default for a scanned target
 
@@ -23,9 +27,7 @@ class SelfDistillation(Method):
         self.head = classifier(self.backbone, setup.classes)
         self.teacher = MeanTeacher(self.backbone, momentum=0.999)
         self.occlude = setup.target_traits.scanned if options.occlude is None else options.occlude
-        self.optimiser = self.adam(
-            self.parameters(), self.one_cycle, weight_decay=1e-4, decoupled_weight_decay=True
-        )
+        self.optimiser = self.adam(self.parameters(), self.one_cycle, decoupled_weight_decay=True)
 
     def one_cycle(self, time: float) -> float:
         """Up from a 25th of the protocol's rate for 30% of the steps, then down to nearly 0."""

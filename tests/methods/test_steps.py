@@ -28,7 +28,10 @@ from tests.methods.written_out import (
 
 
 def build(name, protocol="paper", changes=None, **options):
-    cls, protocol = METHODS.find(name).cls, load_protocol(protocol).model_copy(update=changes)
+    cls = METHODS.find(name).cls
+    protocol = load_protocol(protocol).model_copy(
+        update={**cls.protocol_defaults, **(changes or {})}
+    )
     setup = {"classes": 5, "target": "scannet", "target_items": 30}
     setup["target_traits"] = Traits(scanned=True)
     return make_method(cls, cls.Options(**options), PointNet, protocol, **setup).double()
@@ -187,6 +190,13 @@ def test_self_training_policies_keep_the_surest_items():
         stage.begin(clouds)
         assert torch.equal(method.pseudo_labels, torch.where(kept, 1, -1))
         assert torch.equal(stage.target_items(), kept.nonzero()[:, 0])
+
+
+@pytest.mark.parametrize("name", METHODS.names())
+def test_a_weight_decay_that_is_set_reaches_every_optimiser(name):
+    method = build(name, changes={"weight_decay": 0.125})
+    groups = [group for optimiser, _ in method.schedules for group in optimiser.param_groups]
+    assert {group["weight_decay"] for group in groups} == (set() if name == "adabn" else {0.125})
 
 
 def test_schedules_are_torch_s():
