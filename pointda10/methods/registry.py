@@ -13,7 +13,7 @@ from pointda10.methods.base import Method
 from pointda10.methods.interactive import code_of_class
 from pointda10.methods.plugins import run_modules
 from pointda10.runs.code import Code, installed_module, read_reference
-from pointda10.runs.names import BUNDLED, Kind, locations
+from pointda10.runs.names import BUNDLED, Kind, locate, locations
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class Registry[T]:
                 fitting = [key for key, value in defined.items() if self._is_subclass(value)]
                 raise unknown(f"class in {code.local[0].path}:", code.class_name, fitting)
             cls = defined[code.class_name]
-        elif code.reference in (known := locations(self.kind)) or ":" in code.reference:
+        elif location := locate(self.kind, code.reference):
             try:
-                cls = resolve_name(known.get(code.reference, code.reference))
+                cls = resolve_name(location)
             except (ImportError, AttributeError, ValueError) as error:
                 raise PointDAError(f"{code.reference} cannot be imported: {error}.") from error
         else:
-            raise unknown(self.kind, code.reference, [*known, "FILE.py:CLASS"])
+            raise unknown(self.kind, code.reference, [*self.names(), "FILE.py:CLASS"])
         if not self._is_subclass(cls):
             raise PointDAError(
                 f"{code.reference} is not a {self.kind}. Derive it from "

@@ -42,10 +42,22 @@ BUNDLED: dict[Kind, dict[str, str]] = {
 }
 
 
-def locations(kind: Kind) -> dict[str, str]:
-    """MODULE:CLASS by name: the bundled ones, then those of installed packages."""
+def bundled_locations(kind: Kind) -> dict[str, str]:
+    """MODULE:CLASS by name."""
     package = "methods" if kind == "method" else "models"
-    found = {name: f"pointda10.{package}.{where}" for name, where in BUNDLED[kind].items()}
+    return {name: f"pointda10.{package}.{where}" for name, where in BUNDLED[kind].items()}
+
+
+def locations(kind: Kind) -> dict[str, str]:
+    """The bundled ones, then those of installed packages, which takes a look at every package."""
+    found = bundled_locations(kind)
     for point in entry_points(group=f"pointda10.{kind}s"):
         found.setdefault(point.name, point.value)
     return found
+
+
+def locate(kind: Kind, reference: str) -> str | None:
+    """MODULE:CLASS for a name, or for itself."""
+    if ":" in reference:
+        return reference
+    return bundled_locations(kind).get(reference) or locations(kind).get(reference)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import GraphModule
 
 from pointda10._utils.files import PathLike
 from pointda10._utils.ownership import OutputFolder
@@ -138,7 +139,13 @@ def _program(model: nn.Module) -> torch.export.ExportedProgram:
         shapes = {"points": {0: torch.export.Dim.DYNAMIC}}
         program = torch.export.export(model.eval(), (torch.ones(999, 3),), dynamic_shapes=shapes)
         portable = {one.overload: one.portable for one in OPERATORS.values()}
-        return program.run_decompositions(portable | {torch.ops.aten.searchsorted.Tensor: _ranks})
+        replacements = portable | {torch.ops.aten.searchsorted.Tensor: _ranks}
+        graphs = (
+            one.graph for one in program.graph_module.modules() if isinstance(one, GraphModule)
+        )
+        if any(node.target in replacements for graph in graphs for node in graph.nodes):
+            return program.run_decompositions(replacements)  # which traces it all again
+        return program
 
 
 def _ranks(ordered: Tensor, values: Tensor, **options: Any) -> Any:
