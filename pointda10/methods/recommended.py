@@ -8,7 +8,8 @@ from pointda10.methods.base import Batch, Losses, Method, Setup, Stage
 from pointda10.methods.teacher import MeanTeacher
 from pointda10.methods.transforms import canonicalise
 
-_DEBIAS = 0.5  # 0 trusts the teacher's class shares, and 1 would push them towards equal ones
+_DEBIAS = 0.5  # 0 trusts the teacher on rare classes, and 1 would lift them to an equal share
+_COMMON = 4 / 3  # equal shares. A smaller excess is as likely to be the teacher's mistake
 _THRESHOLD = 0.8  # of the mean confidence in the same class
 _SHARES_DECAY = 0.05  # of each batch on the running shares
 _PRIOR_FLOOR = 0.1  # of an equal share, so that no class is ever ruled out
@@ -16,10 +17,11 @@ _CONFIDENCE_DECAY = 0.02  # of each item on its class's running confidence
 
 
 class Recommended(Augmented):
-    """Our own recipe: on scans of the target, a student learns a mean teacher's debiased labels.
+    """Our own recipe: on scans of the target, a student learns a mean teacher's labels.
 
-    The debiasing follows Wang et al., CVPR 2022. The student is scored with the target's class
-    shares put back, as estimated by expectation maximisation (Saerens et al., 2002).
+    Rare classes are lifted as in Wang et al., CVPR 2022. The target's class shares are estimated by
+    expectation maximisation (Saerens et al., 2002), and favour common classes in the labels and in
+    the scored logits.
     """
 
     uses_target = True
@@ -51,21 +53,28 @@ class Recommended(Augmented):
             Stage("adapt", self.setup.epochs - warm_up, self.adapt),
         ]
 
-    def pseudo_labels(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        """A label for each cloud, and whether its confidence reaches its class's threshold."""
-        logits = self.teacher(canonicalise(clouds, self.axis))
+    def pseudo_labels(self, clouds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each cloud's label, whether that is confident, and offsets for the student's logits."""
+        logits, classes = self.teacher(canonicalise(clouds, self.axis)), self.setup.classes
         self.shares.lerp_(logits.softmax(1).mean(0), _SHARES_DECAY)
         self.prior.lerp_((logits + self.log_prior()).softmax(1).mean(0), _SHARES_DECAY)
-        confidences, labels = logits.sub(self.shares.log(), alpha=_DEBIAS).softmax(1).max(1)
-        counts = torch.zeros_like(self.shares).index_add_(0, labels, torch.ones_like(confidences))
-        means = torch.zeros_like(counts).index_add_(0, labels, confidences) / counts.clamp_min(1)
-        self.confidence.lerp_(means, (_CONFIDENCE_DECAY * counts).clamp_max(1))
-        return labels, confidences >= _THRESHOLD * self.confidence[labels]
+        # Up to constants: the logarithms of min(1, share) and of max(1, 1 + 2 (prior − _COMMON)),
+        # in equal shares. Common classes win the doubtful clouds, and rare ones do not starve.
+        rare = self.shares.clamp_max(1 / classes).log()
+        common = (self.prior - (_COMMON - 0.5) / classes).clamp_min(0.5 / classes).log()
+        confidences, labels = (logits + common.sub(rare, alpha=_DEBIAS)).softmax(1).max(1)
+        return labels, self.is_confident(confidences, labels), common.add(rare, alpha=_DEBIAS)
+
+    def is_confident(self, confidences: Tensor, labels: Tensor) -> Tensor:
+        """Against each class's running mean, which this updates."""
+        rate = min(_CONFIDENCE_DECAY, 1 / len(labels))  # so that no batch overshoots its own mean
+        self.confidence.index_add_(0, labels, confidences - self.confidence[labels], alpha=rate)
+        return confidences >= _THRESHOLD * self.confidence[labels]
 
     def adapt(self, batch: Batch) -> Losses:
         student = self.student()
         self.teacher.ema_update(student)
-        labels, confident = self.pseudo_labels(batch.target)
+        labels, confident, offsets = self.pseudo_labels(batch.target)
         self.optimiser.zero_grad()
 
         # The source updates copies of the running statistics, so the kept ones are the target's.
@@ -74,9 +83,7 @@ class Recommended(Augmented):
         loss = self.source_loss(functional_call(student, copies, source), batch.labels)
         loss.backward()  # at once, which frees the pass's activations
 
-        logits = self(self.scan(batch.clean_target, whole=False)).add(
-            self.shares.log(), alpha=_DEBIAS
-        )
+        logits = self(self.scan(batch.clean_target, whole=False)) + offsets
         each = F.cross_entropy(logits, labels, reduction="none", label_smoothing=SMOOTHING)
         pseudo = (each * confident).mean()
         pseudo.backward()

@@ -69,6 +69,14 @@ def test_step_is_the_written_out_one(name, monkeypatch):
     assert_steps_agree(build(name), oracle, WRITTEN_OUT[name](getattr(oracle, "method", oracle)))
 
 
+def test_recommended_s_step_with_a_common_class(monkeypatch):
+    monkeypatch.setattr(norms, "dropout_mask", lambda like: F.dropout(torch.ones_like(like)) > 0)
+    method, oracle = build("recommended"), plain.make_plain(build("recommended"))
+    for one in (method, oracle):
+        one.prior.fill_(0.1)[0] = 0.6
+    assert_steps_agree(method, oracle, recommended(oracle), times=(101.0,))
+
+
 @pytest.mark.parametrize(
     ("switches", "written"),
     [
@@ -150,6 +158,17 @@ def test_recommended_finds_the_class_shares_and_predicts_with_them(monkeypatch):
     monkeypatch.setattr(method, "forward", lambda clouds: logits)
     assert (method.predict(x).argmax(1) == (torch.arange(4000) >= 3200)).double().mean() > 0.88
     assert method.predict(x).isfinite().all()
+
+
+@pytest.mark.parametrize(("first_share", "label"), [(0.25, 1), (0.6, 0)])
+def test_recommended_gives_a_doubtful_cloud_only_to_a_clearly_common_class(
+    monkeypatch, first_share, label
+):
+    method = build("recommended")
+    method.prior.fill_((1 - first_share) / 4)[0] = first_share
+    doubtful = torch.tensor([[0.27, 0.31, 0.14, 0.14, 0.14]]).double().log()
+    monkeypatch.setattr(method.teacher, "forward", lambda clouds: doubtful)
+    assert method.pseudo_labels(batch_at(0.0).target)[0].tolist() == [label]
 
 
 def test_global_alignment_alone_is_mcd():

@@ -380,7 +380,9 @@ def recommended(m):
         p = teacher.eval()(canonicalise(b.target, "x")).softmax(1)
         m.shares = 0.95 * m.shares + 0.05 * p.mean(0)
         m.prior = 0.95 * m.prior + 0.05 * F.normalize(p * (m.prior + 0.02), p=1).mean(0)
-        confidences, labels = F.normalize(p / m.shares.sqrt(), p=1).max(1)
+        rare = (5 * m.shares).clamp_max(1).sqrt()
+        common = 1 + 2 * (5 * m.prior - 4 / 3).relu()
+        confidences, labels = F.normalize(p * common / rare, p=1).max(1)
         for label in labels.unique():
             m.confidence[label] += 0.02 * (confidences[labels == label] - m.confidence[label]).sum()
         sure = confidences >= 0.8 * m.confidence[labels]
@@ -391,7 +393,7 @@ def recommended(m):
         for norm in norms:
             norm.momentum = 0.1
             norm.num_batches_tracked -= 1
-        logits = student(canonicalise(m.scan(b.clean_target, False), "x")) + m.shares.sqrt().log()
+        logits = student(canonicalise(m.scan(b.clean_target, False), "x")) + (common * rare).log()
         minimise(optimiser, loss + smoothed_loss(logits, labels)[sure].sum() / SIZE)
 
     return step
