@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pointda10.models.ops.memory import keep_freed_memory
 from tests.datasets.servers import write_sources
 
 # Tests run side by side, and OpenMP threads that share a core wait on each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+keep_freed_memory()  # as the processes that train do
 # Triton reads this when a kernel is defined, so one process cannot both interpret and compile.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"

@@ -15,6 +15,7 @@ from pointda10.train.execution import FastPath
 from pointda10.train.replayable import Trace
 from pointda10.train.workload import Workload
 from tests.gpu.standin import SMALL_BACKBONE, Recording, StandIn
+from tests.shallow import SHALLOW
 from tests.train.test_runs import outcome, stop_after_one_epoch
 
 # A real rate that moves from epoch to epoch, and five steps in each.
@@ -61,7 +62,8 @@ def assert_replay_trains_as_eager(root, method, card, **request):
 
 @pytest.mark.parametrize("method", sorted({*METHODS.bundled} - {"tent"}))
 def test_replay_trains_as_eager_does_bit_for_bit(root, method):
-    assert_replay_trains_as_eager(root, method, StandIn())
+    backbone = "pointnet" if method in ("source-only", "pointdan-released") else SHALLOW
+    assert_replay_trains_as_eager(root, method, StandIn(), backbone=backbone)
 
 
 @pytest.mark.parametrize("method", ["pointdan", "defrec-pcm"])

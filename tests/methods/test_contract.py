@@ -4,6 +4,7 @@ import pytest
 
 from pointda10.methods.registry import METHODS
 from pointda10.testing import check_method
+from tests.shallow import SHALLOW
 
 SMALL_TRANSFORMER = """
 from pointda10.models.transformer import Transformer
@@ -16,12 +17,14 @@ class Small(Transformer):
 
 @pytest.mark.parametrize("method", METHODS.names())
 def test_method_keeps_the_contract(method):
-    check_method(method, "pointnet")
+    check_method(method, SHALLOW)
 
 
 @pytest.mark.parametrize(
     ("backbone", "method"),
     [
+        ("pointnet", "pointdan-released"),
+        ("pointnet", "recommended"),
         ("dgcnn", "pointdan"),
         ("dgcnn", "defrec-pcm"),
         ("dgcnn", "recommended"),
@@ -48,7 +51,7 @@ def test_backbone_keeps_the_contract(tmp_path, backbone, method):
     ],
 )
 def test_options_keep_the_contract(method, overrides):
-    check_method(method, overrides=overrides)
+    check_method(method, SHALLOW, overrides)
 
 
 FAULTY = """
@@ -91,7 +94,7 @@ SOUND = {"step": "descend(self.optimiser, loss)", "predict": "self(points)"}
 def test_a_faulty_method_is_caught(tmp_path, fault, message):
     (tmp_path / "faulty.py").write_text(FAULTY.format(**SOUND | fault))
     with pytest.raises(AssertionError, match=message):
-        check_method(f"{tmp_path}/faulty.py:Faulty")
+        check_method(f"{tmp_path}/faulty.py:Faulty", SHALLOW)
 
 
 def test_a_leak_of_target_labels_would_be_caught(monkeypatch):

@@ -29,9 +29,9 @@ def test_adabn_keeps_the_mean_of_the_batches_statistics():
 
 
 def test_tent_scores_each_batch_before_its_update():
-    method, oracle = build("tent", changes={"learning_rate": 1e-3}), plain.make_plain(build("tent"))
+    method, oracle = build("tent"), plain.make_plain(build("tent"))
     norms = torch.nn.ModuleList(norms_of(oracle.eval())).train()
-    optimiser = Adam(norms.parameters(), 1e-3, weight_decay=5e-4)
+    optimiser = Adam(norms.parameters(), 1e-3)
     for time in (1.0, 2.0, 3.0):
         clouds = batch_at(time).target
         logits = oracle(clouds)

@@ -14,6 +14,7 @@ from pointda10.testing import check_method, toy
 from pointda10.train.assemble import method_of
 from pointda10.train.seeding import CPU
 from tests.plain import checksums
+from tests.shallow import SHALLOW
 from tests.train.test_runs import outcome, stop_after_one_epoch
 
 PLUGIN = """
@@ -80,7 +81,8 @@ def test_every_method_takes_the_same_steps_and_the_tables_say_so(tmp_path, targe
     toy.write(root, "modelnet", {"train": toy.make_split("train", 30, 1)})
     write_own(root, "small", 3, 50)
     methods = ("source-only", "pcm", "adda", "mmd", "pointdan-glap")
-    runs = toy.finish(toy.plan_runs(root, root / "runs", *methods, target=target, protocol="paper"))
+    request = {"target": target, "protocol": "paper", "backbone": SHALLOW}
+    runs = toy.finish(toy.plan_runs(root, root / "runs", *methods, **request))
     for run in runs:
         assert [epoch.steps for epoch in run.folder.read_log()[:2]] == [steps, steps]
     results = leaderboard(root / "runs").results.query("headline").set_index("method")

@@ -16,6 +16,7 @@ from pointda10.train.clouds import load_clouds
 from pointda10.train.execution import Execution
 from pointda10.train.job import run_job
 from tests.plain import checksums
+from tests.shallow import SHALLOW
 
 
 @pytest.fixture
@@ -129,7 +130,8 @@ def test_rules_choose_the_first_best_epoch_of_the_last_stage():
 
 def test_every_method_runs_on_all_six_pairs(tmp_path):
     root = toy.make_root(tmp_path, train=4, test=3)
-    runs = toy.plan_runs(root, root / "runs", "all", source=[], target=[], overrides={"epochs": 1})
+    request = {"source": [], "target": [], "backbone": SHALLOW, "overrides": {"epochs": 1}}
+    runs = toy.plan_runs(root, root / "runs", "all", **request)
     results = leaderboard(toy.finish(runs)[0].out).results
     headline = results[results["selection"] == "last"]
     assert set(headline.groupby("method").size()) == {6}
