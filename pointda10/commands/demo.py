@@ -47,7 +47,7 @@ def demo(root: PathLike = "pointda10-demo") -> Demo:
         backbone="pointnet",
         seeds=1,
         epochs=14,  # until source-only has levelled off, or a gain would only be speed
-        points=64,
+        points=32,
         batch_size=16,
         # Networks this small train faster side by side than on several threads each.
         jobs=min(loky.cpu_count(), 6) if find_devices(None) == ["cpu"] else 1,
