@@ -41,12 +41,13 @@ def demo(root: PathLike = "pointda10-demo") -> Demo:
         synthetic=True,
     )
     board = bench(
-        ["pointdan", "source-only"],  # the longer runs first, so that the cores end together
+        # AdaBN keeps source-only's weights, so its gain cannot be one of faster convergence.
+        ["source-only", "adabn"],
         root,
         protocol="aligned",
         backbone="pointnet",
         seeds=1,
-        epochs=14,  # until source-only has levelled off, or a gain would only be speed
+        epochs=28,  # until source-only has levelled off
         points=32,
         batch_size=16,
         # Networks this small train faster side by side than on several threads each.
