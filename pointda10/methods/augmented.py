@@ -11,7 +11,7 @@ from pointda10.methods.transforms import canonicalise, keep_one_side, mirror, se
 SMOOTHING = 0.1
 _STRETCH = 0.3  # the logarithm of the largest factor
 # The share of clouds that lose one side, and the most points that they lose.
-_CUT_WHOLE, _CUT_SCAN = (0.8, 0.5), (0.5, 0.3)
+_CUT_WHOLE, _CUT_SCAN = (0.8, 0.75), (0.5, 0.3)
 _SEEN_FROM_ONE_VIEW = 0.7  # the share of whole clouds
 _PIXEL = 1.6  # over the root of the number of points, so that a view hides the same at any number
 _MOST_NOISE = 0.04

@@ -28,7 +28,7 @@ class Recommended(Augmented):
 
     shares: Tensor  # of the classes in the teacher's predictions
     confidence: Tensor
-    prior: Tensor  # `shares` are too even for this, since the teacher knows of no prior
+    prior: Tensor  # the estimated shares, squared and normalised
 
     def __init__(self, setup: Setup, options: Method.Options) -> None:
         super().__init__(setup, options)
@@ -38,10 +38,7 @@ class Recommended(Augmented):
         self.register_buffer("prior", self.shares.clone())
 
     def predict(self, points: Tensor) -> Tensor:
-        return self(points) + self.log_prior()
-
-    def log_prior(self) -> Tensor:
-        return (self.prior + _PRIOR_FLOOR / self.setup.classes).log()
+        return self(points) + _floored_log(self.prior)
 
     def student(self) -> nn.Module:
         return nn.Sequential(self.backbone, self.head)
@@ -57,13 +54,23 @@ class Recommended(Augmented):
         """Each cloud's label, whether that is confident, and offsets for the student's logits."""
         logits, classes = self.teacher(canonicalise(clouds, self.axis)), self.setup.classes
         self.shares.lerp_(logits.softmax(1).mean(0), _SHARES_DECAY)
-        self.prior.lerp_((logits + self.log_prior()).softmax(1).mean(0), _SHARES_DECAY)
-        # Up to constants: the logarithms of min(1, share) and of max(1, 1 + 2 (prior − _COMMON)),
-        # in equal shares. Common classes win the doubtful clouds, and rare ones do not starve.
+        estimate = self.update_prior(logits)
+        # Up to constants: the logs of min(1, share) and of max(1, 1 + 2 (estimate − _COMMON)), in
+        # equal shares. Common classes win the doubtful clouds, and rare ones do not starve.
         rare = self.shares.clamp_max(1 / classes).log()
-        common = (self.prior - (_COMMON - 0.5) / classes).clamp_min(0.5 / classes).log()
+        common = (estimate - (_COMMON - 0.5) / classes).clamp_min(0.5 / classes).log()
         confidences, labels = (logits + common.sub(rare, alpha=_DEBIAS)).softmax(1).max(1)
         return labels, self.is_confident(confidences, labels), common.add(rare, alpha=_DEBIAS)
+
+    def update_prior(self, logits: Tensor) -> Tensor:
+        """One step of expectation maximisation, which gives the target's class shares.
+
+        They come out too even, since the network has learnt its own labels. Hence the square.
+        """
+        estimate = _normalised(self.prior.sqrt())
+        estimate.lerp_((logits + _floored_log(estimate)).softmax(1).mean(0), _SHARES_DECAY)
+        self.prior.copy_(_normalised(estimate.square()))
+        return estimate
 
     def is_confident(self, confidences: Tensor, labels: Tensor) -> Tensor:
         """Against each class's running mean, which this updates."""
@@ -89,3 +96,11 @@ class Recommended(Augmented):
         pseudo.backward()
         self.optimiser.step()
         return {"class": loss, "pseudo": pseudo}
+
+
+def _normalised(weights: Tensor) -> Tensor:
+    return weights / weights.sum()
+
+
+def _floored_log(shares: Tensor) -> Tensor:
+    return (shares + _PRIOR_FLOOR / len(shares)).log()

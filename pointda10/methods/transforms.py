@@ -39,7 +39,7 @@ def canonicalise(clouds: Tensor, axis: str | None) -> Tensor:
     axis, the cloud keeps its pose.
     """
     turned = clouds if axis is None else rotate(clouds, axis, -_tightest_angles(clouds, axis))
-    centred = turned - (turned.amin(1, keepdim=True) + turned.amax(1, keepdim=True)) / 2
+    centred = turned.sub(turned.amin(1, keepdim=True) + turned.amax(1, keepdim=True), alpha=0.5)
     return centred / centred.norm(dim=2, keepdim=True).amax(1, keepdim=True).clamp_min(1e-6)
 
 

@@ -134,6 +134,16 @@ def test_with_no_up_axis_simulated_scans_keep_their_shape(turn_axis, monkeypatch
     assert method.axis is None
 
 
+@pytest.mark.parametrize(("whole", "least"), [(True, 0.25), (False, 0.7)])
+def test_a_simulated_scan_cuts_a_whole_shape_deeper_than_a_scan(monkeypatch, whole, least):
+    monkeypatch.setattr("pointda10.methods.augmented._MOST_NOISE", 0)
+    monkeypatch.setattr("pointda10.methods.augmented._SEEN_FROM_ONE_VIEW", 0)
+    torch.manual_seed(0)
+    scans = build("source-only-augmented").scan(torch.rand(200, 100, 3).double(), whole)
+    kept = [len(scan.unique(dim=0)) / 100 for scan in scans]
+    assert (min(kept), max(kept)) == (pytest.approx(least, abs=0.03), 1)
+
+
 def test_recommended_leaves_out_labels_below_their_class_s_bar():
     method, oracle = build("recommended"), plain.make_plain(build("recommended"))
     for one in (method, oracle):
@@ -153,10 +163,12 @@ def test_recommended_finds_the_class_shares_and_predicts_with_them(monkeypatch):
     monkeypatch.setattr(method.teacher, "forward", lambda clouds: logits)
     for _ in range(300):
         method.pseudo_labels(batch_at(0.0).target)
-    assert method.prior[0].item() == pytest.approx(0.8, abs=0.03)
+    assert method.update_prior(logits)[0].item() == pytest.approx(0.8, abs=0.03)
+    assert method.prior[0].item() == pytest.approx(0.8**2 / (0.8**2 + 0.2**2), abs=0.02)
     assert method.shares[0] < 0.7
     monkeypatch.setattr(method, "forward", lambda clouds: logits)
-    assert (method.predict(x).argmax(1) == (torch.arange(4000) >= 3200)).double().mean() > 0.88
+    wrong = [z.argmax(1) != (torch.arange(4000) >= 3200) for z in (method.predict(x), logits)]
+    assert wrong[0].sum() < 0.9 * wrong[1].sum()
     assert method.predict(x).isfinite().all()
 
 
@@ -165,7 +177,8 @@ def test_recommended_gives_a_doubtful_cloud_only_to_a_clearly_common_class(
     monkeypatch, first_share, label
 ):
     method = build("recommended")
-    method.prior.fill_((1 - first_share) / 4)[0] = first_share
+    shares = torch.tensor([first_share, *[(1 - first_share) / 4] * 4])
+    method.prior.copy_(F.normalize(shares**2, p=1, dim=0))
     doubtful = torch.tensor([[0.27, 0.31, 0.14, 0.14, 0.14]]).double().log()
     monkeypatch.setattr(method.teacher, "forward", lambda clouds: doubtful)
     assert method.pseudo_labels(batch_at(0.0).target)[0].tolist() == [label]

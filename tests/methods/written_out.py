@@ -379,9 +379,11 @@ def recommended(m):
         ema_update(m.teacher, student, 0.95)
         p = teacher.eval()(canonicalise(b.target, "x")).softmax(1)
         m.shares = 0.95 * m.shares + 0.05 * p.mean(0)
-        m.prior = 0.95 * m.prior + 0.05 * F.normalize(p * (m.prior + 0.02), p=1).mean(0)
+        estimate = F.normalize(m.prior.sqrt(), p=1, dim=0)
+        estimate = 0.95 * estimate + 0.05 * F.normalize(p * (estimate + 0.02), p=1).mean(0)
+        m.prior = F.normalize(estimate**2, p=1, dim=0)
         rare = (5 * m.shares).clamp_max(1).sqrt()
-        common = 1 + 2 * (5 * m.prior - 4 / 3).relu()
+        common = 1 + 2 * (5 * estimate - 4 / 3).relu()
         confidences, labels = F.normalize(p * common / rare, p=1).max(1)
         for label in labels.unique():
             m.confidence[label] += 0.02 * (confidences[labels == label] - m.confidence[label]).sum()
