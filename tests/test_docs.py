@@ -159,6 +159,8 @@ def run(words):
     if PARSED_ONLY.search(" ".join(words)):
         typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
         return
+    if "--epochs" in words:
+        words[words.index("--epochs") + 1] = "2"
     if "my_method.py:MyMethod" in words:
         words = ["MINE" if word == "RUN" else word for word in words]
     if words[0] == "build":  # the synthetic ModelNet is far smaller than the real one

@@ -73,7 +73,8 @@ def test_replay_with_dgcnn_and_drawn_subsets(root, method):
 
 def test_replay_follows_the_pseudo_labels_of_self_training(root):
     overrides = OVERRIDES | {"self_training": "top", "epochs": 1, "round_epochs": 7}
-    assert_replay_trains_as_eager(root, "source-only", StandIn(), overrides=overrides)
+    request = {"overrides": overrides, "backbone": SHALLOW}
+    assert_replay_trains_as_eager(root, "source-only", StandIn(), **request)
 
 
 @pytest.mark.parametrize("left_out", ["_fused_adam_", "track_statistics"])
@@ -94,7 +95,8 @@ def test_the_self_check_catches_such_a_replay(left_out, what):
 
 @pytest.mark.parametrize("method", ["adda", "pointdan-glap", "pointdan-released", "recommended"])
 def test_the_self_check_passes_methods_with_stages_and_kept_gradients(method):
-    workload = Workload.usual(method, "pointnet", points=32, batch_size=4)
+    backbone = "pointnet" if method == "pointdan-released" else SHALLOW
+    workload = Workload.usual(method, backbone, points=32, batch_size=4)
     assert compare_replay(workload, StandIn()).seconds > 0
 
 
@@ -106,12 +108,12 @@ def test_a_real_graph_changes_the_weights_as_eager_steps_do(real_card, method, b
 
 
 def test_a_graphed_run_resumes_eagerly_and_the_reverse(root, monkeypatch):
-    overrides = OVERRIDES | {"epochs": 3}
-    runs = toy.plan_runs(root, root / "stopped", "dann", overrides=overrides)
+    request = {"overrides": OVERRIDES | {"epochs": 3}, "backbone": SHALLOW}
+    runs = toy.plan_runs(root, root / "stopped", "dann", **request)
     stop_after_one_epoch(runs, monkeypatch, **on(StandIn(), runs[0]))
     stop_after_one_epoch(runs, monkeypatch)
     resumed = toy.finish(runs, **on(StandIn(), runs[0]))[0]
-    assert outcome(resumed) == outcome(train(root, "straight", "dann", StandIn(), overrides))
+    assert outcome(resumed) == outcome(train(root, "straight", "dann", StandIn(), **request))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES.bundled)

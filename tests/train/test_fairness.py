@@ -60,7 +60,8 @@ def plugin(root, tmp_path):
         parts = dict.fromkeys(("init", "step", "begin", "predict"), "pass") | lines
         (tmp_path / "mine.py").write_text(PLUGIN.format(**parts))
         reference = f"{tmp_path}/mine.py:Mine"
-        return toy.plan_runs(root, tmp_path / out, reference, overrides={"points": 48})
+        request = {"backbone": SHALLOW, "overrides": {"points": 48}}
+        return toy.plan_runs(root, tmp_path / out, reference, **request)
 
     return planned
 
@@ -118,7 +119,7 @@ def test_predicting_by_position_scores_chance(root, plugin):
         {"predict": "BANK.append(points)", "step": "assert not BANK"},
         {"predict": "self.seen = points", "step": "assert not hasattr(self, 'seen')"},
         {"predict": "torch.rand(5)"},
-        {"predict": "self.backbone.first.norm.num_batches_tracked += 1"},
+        {"predict": "self.backbone.wide.norm.num_batches_tracked += 1"},
         {"predict": "self.optimiser.state.clear()"},
     ],
 )
@@ -232,8 +233,9 @@ def test_a_row_with_failed_runs_has_no_rank_in_any_format(root, tmp_path, train_
     lines = {"init": "pass", "begin": "pass", "predict": "pass", "step": unlucky}
     (tmp_path / "mine.py").write_text(PLUGIN.format(**lines))
     methods = ["source-only", f"{tmp_path}/mine.py:Mine"]
+    pair = {"source": "modelnet", "target": "scannet"}
     with pytest.raises(pointda10.RunsFailed) as caught:
-        pointda10.bench(methods, root, source="modelnet", target="scannet", seeds=4, **ONE_EPOCH)
+        pointda10.bench(methods, root, backbone=SHALLOW, seeds=4, **pair, **ONE_EPOCH)
     board, failed = caught.value.leaderboard, len(caught.value.causes)
     row = board.table.set_index("method").loc["Mine"]
     assert 0 < failed < 4
