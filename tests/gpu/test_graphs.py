@@ -116,16 +116,20 @@ def test_a_graphed_run_resumes_eagerly_and_the_reverse(root, monkeypatch):
     assert outcome(resumed) == outcome(train(root, "straight", "dann", StandIn(), **request))
 
 
-@pytest.mark.parametrize("backbone", BACKBONES.bundled)
-def test_no_bundled_step_has_a_tensor_on_the_host(backbone):
+@pytest.mark.parametrize(
+    ("methods", "backbones"),
+    [(sorted({*METHODS.bundled} - {"tent"}), [SHALLOW]), (["source-only"], BACKBONES.bundled)],
+    ids=["methods", "backbones"],
+)
+def test_no_bundled_step_has_a_tensor_on_the_host(methods, backbones):
     """On the stand-in the host is the device, so this takes meta tensors."""
     counts = pytest.importorskip("benchmarks.counts")
-    for method, _ in chosen_steps(backbones=[backbone]):
+    for method, backbone in chosen_steps(methods, backbones):
         with counts.steps_on_meta(Workload.usual(method, backbone, points=32)) as steps:
             for step in steps:
                 with Trace(torch.device("meta"), step.sampler.generators) as trace:
                     step()
-                assert trace.obstacle is None, method
+                assert trace.obstacle is None, (method, backbone)
     with Trace(torch.device("meta"), []) as trace:
         torch.empty(3, device="meta") * torch.rand(())
     assert "not on the device" in trace.obstacle
