@@ -55,8 +55,14 @@ def clients(tmp_path_factory):
 @pytest.fixture
 def slurm(clients, monkeypatch):
     monkeypatch.setenv("PATH", f"{clients}:{os.environ['PATH']}")
-    yield lambda *words: subprocess.check_output(words, text=True).split()
-    subprocess.run(["scancel", "--clusters=here,there", "--user=root"], check=True)
+
+    def run(*words):
+        return subprocess.check_output(words, text=True).split()
+
+    yield run
+    run("scancel", "--clusters=here,there", "--user=root")
+    # A job that is still ending would count against the next test's limits.
+    until(lambda: not any(run("squeue", "-h", "-M", name) for name in ("here", "there")))
 
 
 def test_a_sweep_with_a_job_killed_and_one_requeued_matches_the_local_one(
@@ -91,11 +97,11 @@ def test_a_sweep_with_a_job_killed_and_one_requeued_matches_the_local_one(
 
 
 def test_neither_a_failed_run_nor_a_silent_squeue_brings_a_second_job(
-    root, tmp_path, trouble, clients, monkeypatch
+    root, tmp_path, trouble, slurm, monkeypatch
 ):
     (tmp_path / "squeue").write_text('#!/bin/sh\nrm "$0"; echo timed out >&2; exit 1\n')  # once
     (tmp_path / "squeue").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{clients}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     words = arguments(root, tmp_path / "out", TROUBLED)
     trouble.write_text("bug")
     Command(words).wait(status=1)
