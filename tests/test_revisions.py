@@ -20,7 +20,7 @@ def test_every_bundled_module_has_its_pinned_hash(monkeypatch):
     parts = [one.find(name).code for one in (METHODS, BACKBONES) for name in one.bundled]
     found = {
         module.name.removeprefix("pointda10."): module.hash[:12]
-        for part in (*parts, code.Code.of_training())
+        for part in (*parts, code.Code.of_training(), code.Code.of_self_training())
         for module in part.installed
     }
     if os.environ.get("POINTDA10_UPDATE_GOLDEN"):

@@ -10,6 +10,7 @@ from torch import Tensor
 from pointda10.methods.base import Batch, Losses, Method, Stage, cosine, descend
 
 _TOP_SHARE = 0.1
+_TOP_RATE = 0.1  # of the protocol's. At the whole rate, a new Adam's first steps undo the training
 _SELF_PACED_ROUNDS = 10
 
 
@@ -31,8 +32,11 @@ class SelfTraining(Method):
         self.round_epochs = self.options.round_epochs or default_epochs
         self.register_buffer("pseudo_labels", torch.full((setup.target_items,), -1))
         self.schedules += method.schedules
-        rate = self.wave if self.self_paced else setup.rate(self.first_epoch, self.round_epochs)
+        rate = self.wave if self.self_paced else self.fine_tuning_rate
         self.optimiser = self.adam(method.parameters(), rate)
+
+    def fine_tuning_rate(self, time: float) -> float:
+        return _TOP_RATE * self.setup.rate(self.first_epoch, self.round_epochs)(time)
 
     def wave(self, time: float) -> float:
         """A cosine that is never reset: the rate falls in one round and rises in the next."""

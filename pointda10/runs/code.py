@@ -18,7 +18,7 @@ from typing import Any
 from pointda10 import manifests
 from pointda10.errors import PointDAError
 
-TRAINING = ("train.batches", "train.clouds", "train.loop", "train.parts", "methods.self_training")
+TRAINING = ("train.batches", "train.clouds", "train.loop", "train.parts")
 _PACKAGE = "pointda10."
 _REQUIREMENTS = ("numpy", "pydantic", "torch")  # of bundled methods; libraries even in a checkout
 # These decide no result. Kernels are held equal to the portable forms.
@@ -67,6 +67,11 @@ class Code:
     @classmethod
     def of_training(cls) -> "Code":
         return cls._from("", (), [installed_module(_PACKAGE + name) for name in TRAINING])
+
+    @classmethod
+    def of_self_training(cls) -> "Code":
+        """Apart from `of_training`, so that a change to it moves only the runs that use it."""
+        return cls._from("", (), [installed_module(_PACKAGE + "methods.self_training")])
 
     @classmethod
     def _from(cls, reference: str, local: tuple[Module, ...], others: Sequence[Module]) -> "Code":

@@ -76,7 +76,7 @@ class RunSettings(BaseModel, frozen=True):
     target: DomainStamp
     steps_per_epoch: int | None  # None if each method had its own
     pair_defaults: dict[str, Any] = {}
-    # These three by part: `method`, `backbone`, or the `training` code that all runs share.
+    # These three by part: `method`, `backbone`, `self-training`, or the `training` that all share.
     revisions: dict[str, int] = {}  # of the bundled code, where it is past the first
     code_hashes: dict[str, str] = {}  # of the user's code
     weight_hashes: dict[str, str] = {}  # of initial weights that do not come from the seed

@@ -88,6 +88,7 @@ class _Planner:
             "backbone": replace(backbone.code, weights=weights),
             "training": Code.of_training(),
         }
+        self.self_training = Code.of_self_training()
         self.shared: dict[str, Any] = {
             "backbone": backbone.name,
             "backbone_options": options | ({"weights": weights.name} if weights else {}),
@@ -113,7 +114,9 @@ class _Planner:
     def _run(self, row: MethodRow, pair: DomainPair, trial: int | None = None) -> Run | None:
         code = {"method": row.method.code, **self.code}
         fields = row.settings(self.protocol, self.overrides, trial)
-        uses_target = row.method.cls.uses_target or self_trains(fields["options"])
+        uses_target = row.method.cls.uses_target
+        if self_trains(fields["options"]):
+            code["self-training"], uses_target = self.self_training, True
         lack = "training split" if uses_target and "train" not in pair.target.hashes else ""
         if fields["uses_target_labels"] and not self.domains.is_labelled(pair.target.name, "train"):
             lack = "training labels"

@@ -19,7 +19,7 @@ from pointda10.train.workload import Workload
 @dataclass(frozen=True)
 class Run:
     settings: RunSettings
-    code: dict[str, Code]  # of the `method`, the `backbone` and the `training`
+    code: dict[str, Code]  # by part, as in `RunSettings.revisions`
     uses_target: bool
     epochs: int  # of all stages
     root: Path

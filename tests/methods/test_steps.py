@@ -207,6 +207,13 @@ def test_self_paced_step_fades_and_its_rate_falls_then_rises():
     assert [stage.epochs for stage in method.stages()] == [150] + [10] * 10
 
 
+def test_top_fine_tunes_at_a_tenth_of_the_protocol_s_rate():
+    method = build("source-only", "aligned", self_training="top", round_epochs=2)
+    for epoch, rate in [(150, 1e-4), (151, 5e-5)]:
+        method.set_rates(epoch)
+        assert method.optimiser.param_groups[0]["lr"] == pytest.approx(rate)
+
+
 def test_self_training_policies_keep_the_surest_items():
     confidences = torch.linspace(0.51, 0.999, 30, dtype=torch.float64)
     logits = torch.stack([1 - confidences, confidences], 1).log()

@@ -115,6 +115,22 @@ def test_changed_bundled_code_is_never_averaged_with_the_old(project, monkeypatc
     assert leaderboard(project / "data/runs").table["modelnet->scannet_n"].max() == 1
 
 
+@pytest.mark.parametrize("change", [{"hash": "edited"}, {"revision": 99}])
+def test_a_change_to_self_training_moves_only_the_runs_that_use_it(project, monkeypatch, change):
+    def plan(policy, seed=0):
+        return planned(project, "mmd", overrides={"self_training": policy}, first_seed=seed)
+
+    toy.finish([*plan("none"), *plan("top")])
+    name = "pointda10.methods.self_training"
+    monkeypatch.setitem(code._pins(), name, code._pins()[name] | change)
+    assert plan("none")[0].folder.finished
+    assert not plan("top")[0].folder.finished
+    toy.finish(plan("none", 1))
+    (changed,) = toy.finish(plan("top", 1))
+    assert pointda10.load_run(changed.folder.path, device="cpu").classes
+    assert sorted(leaderboard(changed.out).table["modelnet->scannet_n"].dropna()) == [1, 1, 2]
+
+
 def test_a_changed_default_is_another_run_and_another_row(project):
     (run,) = planned(project, "mmd")
     changes = {"options": run.settings.options | {"mmd_weight": 2.0}, "seed": 1}
